@@ -1,0 +1,1 @@
+"""Reading labelled images, numbering their classes and dealing them to clients."""

@@ -1,0 +1,57 @@
+"""The one map between class names and indices that a whole run uses."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from fedfill.data.sources import tidy_name
+from fedfill.errors import InputError
+
+MAX_CLASSES = 10_000
+
+logger = logging.getLogger(__name__)
+
+
+class ClassMap(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    names: tuple[str, ...]
+    descriptions: dict[str, str] = {}
+
+    @classmethod
+    def from_labels(cls, labels: Iterable[str], listed: Mapping[str, str | None]) -> Self:
+        """Classes in the order that `listed` gives, then the others alphabetically."""
+        found = sorted(set(labels))
+        if not 2 <= len(found) <= MAX_CLASSES:
+            raise InputError(
+                f"The data must have 2 to {MAX_CLASSES:,} classes, not {len(found):,}."
+            )
+        spellings: dict[str, str] = {}
+        for name in found:
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise InputError(f"The classes {other} and {name} differ only in case. Rename one.")
+        listed = {tidy_name(name): text for name, text in listed.items()}
+        if absent := [name for name in listed if name not in found]:
+            logger.warning("data.classes names classes that the data lacks: %s", ", ".join(absent))
+        names = tuple(dict.fromkeys([*(name for name in listed if name in found), *found]))
+        return cls(names=names, descriptions={n: text for n in names if (text := listed.get(n))})
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def subject(self, name: str) -> str:
+        """How prompts speak of the class."""
+        return self.descriptions.get(name, name.replace("_", " "))
+
+    def indices(self, labels: Sequence[str], source: str) -> NDArray[np.int64]:
+        index = {name: position for position, name in enumerate(self.names)}
+        if unknown := sorted(set(labels) - index.keys()):
+            raise InputError(
+                f"{source} has labels that training never saw: {', '.join(unknown[:20])}."
+                f" The classes are: {', '.join(self.names[:20])}."
+            )
+        return np.array([index[label] for label in labels], dtype=np.int64)

@@ -1,0 +1,27 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class InputError(Exception):
+    """Something that the user can mend. The message names the cause.
+
+    Prefect stores the messages of errors raised inside a flow. Text that might quote a caption
+    therefore goes in `detail`, which only the local console shows.
+    """
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+def suggest(typed: str, valid: Iterable[str]) -> str:
+    """A sentence that names the valid spelling nearest to what was typed."""
+    nearest = difflib.get_close_matches(typed, list(valid), n=1, cutoff=0)
+    return f"Did you mean {nearest[0]}?" if nearest else ""
+
+
+def bullets(items: Sequence[str], most: int = 50) -> str:
+    lines = [*items[:most], *([f"and {len(items) - most} more"] if len(items) > most else [])]
+    return "".join(f"\n  - {line}" for line in lines)

@@ -1,0 +1,145 @@
+"""Who may write into a run folder: one process, with the settings and data that it began with."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedfill.errors import InputError, bullets
+from fedfill.federation.round import tidy
+from fedfill.federation.run import OPEN_RUNS, Method, Run
+from fedfill.model_files import digest_files
+from fedfill.pool.samples import write_samples
+from fedfill.settings import Settings
+from fedfill.settings.layers import flatten
+from fedfill.storage.records import RunRecord
+from fedfill.storage.run_folder import RUN_FILE, SETTINGS_FILE, RunFolder, pool_file
+
+LOCK_FILE = ".lock"
+EARLIER_FOLDER = "earlier"
+PACKAGE = Path(__file__).parents[1]
+
+# These do not shape the result. Data counts by its content, so it may move.
+FREE_SETTINGS = {
+    "rounds", "workers", "subflows", "data.train", "data.test", "generator.gallery",
+    "prompts.api_key_env", "prompts.timeout", "prompts.price_per_million_tokens",
+    "generator.api_key_env", "generator.timeout", "generator.price_per_image",
+}  # fmt: skip
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_run(settings: Settings, method: Method, out: Path, set_aside: bool) -> Iterator[Run]:
+    """Load everything, then start the run in `out` or resume it.
+
+    With `set_aside`, a run of other settings, data or code moves away instead of being an error.
+    """
+    out = out.expanduser().resolve()
+    folder = RunFolder(out)
+    if out.is_file() or (_contents(folder) and not folder.exists(RUN_FILE)):
+        raise InputError(f"{out} holds other files than a run's. Choose a new or empty folder.")
+    with _sole_writer(out):
+        if not set_aside:
+            _refuse(out, _changed_settings(folder, settings, method))  # before the slow loading
+        run = Run.load(folder, settings, method)
+        record = _describe(run, method.prepare(run))
+        changes = _changed_settings(folder, settings, method) + _changed_inputs(folder, record)
+        if not set_aside:
+            _refuse(out, changes)
+        elif changes or (folder.exists(RUN_FILE) and folder.record().code != record.code):
+            _move_aside(out, changes or ["fedfill's code"])
+        _begin(run, record)
+        OPEN_RUNS[folder.url] = run
+        try:
+            yield run
+        finally:
+            del OPEN_RUNS[folder.url]
+
+
+@contextmanager
+def _sole_writer(out: Path) -> Iterator[None]:
+    # The lock lies beside the folder: the folder may be moved, or be a DVC output, while it holds.
+    lock = FileLock(out.with_name(f".{out.name}{LOCK_FILE}"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is writing into {out}. Wait, or change --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _contents(folder: RunFolder) -> list[str]:
+    return [name for name in folder.names() if not name.startswith(".")]
+
+
+def _describe(run: Run, inputs: dict[str, str]) -> RunRecord:
+    code = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "report")
+    return RunRecord(
+        classes=run.data.classes,
+        clients=run.data.holdings(),
+        images_skipped=run.data.skipped,
+        inputs={"data": run.data.fingerprint, **inputs},
+        code=digest_files(code),
+    )
+
+
+def _changed_settings(folder: RunFolder, settings: Settings, method: Method) -> list[str]:
+    if not folder.exists(SETTINGS_FILE):
+        return []
+    before, now = (
+        flatten(each.model_dump(exclude=set(method.ignores)))
+        for each in (folder.settings(), settings)
+    )
+    changes = [
+        f"{key} was {before.get(key)}, and is now {now.get(key)}"
+        for key in sorted((before.keys() | now.keys()) - FREE_SETTINGS)
+        if before.get(key) != now.get(key)
+    ]
+    if (done := folder.rounds_done()) > settings.rounds:
+        changes.append(f"rounds is {settings.rounds}, but {done} are already done")
+    return changes
+
+
+def _changed_inputs(folder: RunFolder, record: RunRecord) -> list[str]:
+    if not folder.exists(RUN_FILE):
+        return []
+    before = folder.record()
+    changes = [
+        f"the {name} changed"
+        for name in sorted(before.inputs.keys() | record.inputs.keys())
+        if before.inputs.get(name) != record.inputs.get(name)
+    ]
+    return changes or ([] if before.classes == record.classes else ["the class order changed"])
+
+
+def _refuse(out: Path, changes: list[str]) -> None:
+    if changes:
+        raise InputError(
+            f"{out} holds another run, which is left as it is:{bullets(changes)}\n"
+            "Choose another --out, or pass --set-aside to move that run away and start anew."
+        )
+
+
+def _move_aside(out: Path, changes: list[str]) -> None:
+    target = out.parent / EARLIER_FOLDER / f"{out.name}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+    target.parent.mkdir(exist_ok=True)
+    out.rename(target)
+    logger.warning("Starting anew. The earlier run is now %s. Changed:%s", target, bullets(changes))
+
+
+def _begin(run: Run, record: RunRecord) -> None:
+    folder = run.folder
+    if not folder.exists(RUN_FILE):
+        folder.save(RUN_FILE, record)
+    folder.save_settings(run.settings)
+    write_samples(folder, 0, [])  # so that every run's pool opens as a table
+    done = folder.rounds_done()
+    folder.remove(pool_file(done + 1))
+    if done:
+        tidy(folder, done)

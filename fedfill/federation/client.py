@@ -1,0 +1,29 @@
+"""What a client operation can see. A simulated client and a real site differ only in transport."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedfill.data.simulation import ClientData
+from fedfill.seeds import derive_seed
+from fedfill.settings import Settings
+from fedfill.storage.message import Message
+from fedfill.storage.store import Store
+from fedfill.synthesis.backends import Backends
+from fedfill.training.classifier import Classifier
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    round: int
+    data: ClientData
+    state: Store  # its own, for this run
+    settings: Settings
+    classifier: Classifier  # the architecture; weights come with each request
+    backends: Backends
+
+    def seed(self, purpose: str) -> int:
+        return derive_seed(self.settings.seed, self.round, self.name, purpose)
+
+
+Operation = Callable[[Client, Message], Message]

@@ -1,0 +1,45 @@
+"""The most that a Flick run can use, if every class is weak in every round and every try fails."""
+
+from dataclasses import dataclass
+
+from fedfill.settings import Settings
+
+# Generous allowances for what a request holds besides captions, and for a caption token once the
+# language model has tokenized it its own way.
+REQUEST_TOKENS = 400
+CAPTION_EXPANSION = 2
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    images: int  # if each is drawn at the first try
+    image_requests: int
+    llm_requests: int
+    llm_tokens: int
+    money: float | None  # None where a paid service has no price in the settings
+
+
+def ceiling(settings: Settings, classes: int, most_captions: int) -> Ceiling:
+    prompts, generator, each = settings.prompts, settings.generator, settings.flick.images_per_class
+    images = settings.rounds * classes * each
+    image_requests = images * generator.attempts
+    if (budget := settings.budget.max_images) is not None:
+        images, image_requests = min(images, budget), min(image_requests, budget)
+
+    # An endpoint gets all captions in one request per class; a local model one per prompt.
+    per_class, captions = {"openai": (1, most_captions), "transformers": (each, 1)}.get(
+        prompts.writer, (0, 0)
+    )
+    requests = settings.rounds * classes * per_class * prompts.attempts
+    caption_tokens = captions * settings.captioner.max_tokens * CAPTION_EXPANSION
+    reply_tokens = each // max(per_class, 1) * prompts.max_tokens
+    tokens = requests * (REQUEST_TOKENS + caption_tokens + reply_tokens)
+
+    bills = []
+    if prompts.writer == "openai":
+        bills.append((tokens / 1e6, prompts.price_per_million_tokens))
+    if generator.backend == "openai" and generator.gallery is None:
+        bills.append((image_requests, generator.price_per_image))
+    fees = [amount * price for amount, price in bills if price is not None]
+    money = sum(fees) if len(fees) == len(bills) else None
+    return Ceiling(images, image_requests, requests, tokens, money)

@@ -1,0 +1,62 @@
+"""What Flick's steps hand to one another, and keep in the run folder."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fedfill.pool.members import Member
+from fedfill.pool.samples import SampleKey
+from fedfill.storage.run_folder import RunFolder
+from fedfill.synthesis.prompts.writing import Caption, Prompt, WritingTally
+
+PROMPTS_FILE = "prompts.json"
+
+
+class Decision(BaseModel):
+    accuracies: dict[str, list[float | None]] = {}  # of each client's model on the pool, by class
+    weak: dict[str, list[str]] = {}  # by class, the clients that need images of it
+
+
+class Script(BaseModel):
+    """rounds/NNNN/prompts.json: all the text of a round. Manifests hold none."""
+
+    format: Literal[1] = 1
+    captions: list[Caption]
+    prompts: list[Prompt]
+    tally: WritingTally
+
+
+class Matches(BaseModel):
+    by_prompt: list[SampleKey | None]
+
+
+class Supply(BaseModel):
+    """The image for each prompt: reused, newly drawn, or None where neither could be had."""
+
+    by_prompt: list[SampleKey | None] = []
+    faults: dict[str, int] = {}
+    ordered: dict[str, int] = {}  # from the generator, by class, since the run began
+
+    def drawn(self, number: int) -> list[SampleKey]:
+        return [key for key in self.by_prompt if key and key.round == number]
+
+    def reused(self, number: int) -> list[SampleKey]:
+        return [key for key in self.by_prompt if key and key.round < number]
+
+    def spent(self, max_images: int | None) -> bool:
+        return max_images is not None and sum(self.ordered.values()) >= max_images
+
+
+class Details(BaseModel):
+    """Flick's part of a manifest. It is also all the state that the next round needs."""
+
+    decision: Decision = Decision()
+    writing: WritingTally = WritingTally()
+    supply: Supply = Supply()
+    delivered: dict[str, list[str]] = {}  # sample ids by client
+    pool: list[Member] = []  # oldest first
+    dropped: list[str] = []
+
+    @classmethod
+    def of(cls, folder: RunFolder, number: int) -> "Details":
+        return cls.model_validate(folder.manifest(number).details if number else {})

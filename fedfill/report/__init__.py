@@ -1,0 +1,1 @@
+"""What people read: progress lines, report.html and the comparison of runs."""

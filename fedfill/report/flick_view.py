@@ -1,0 +1,56 @@
+"""What the report shows of a Flick run."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from fedfill.methods.flick.records import PROMPTS_FILE, Details, Script
+from fedfill.pool.samples import read_samples
+from fedfill.report.pictures import thumbnail
+from fedfill.storage.run_folder import RunFolder
+from fedfill.synthesis.prompts.writing import Caption, Prompt
+
+PROMPTS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Story:
+    """Part of one round's way from captions to pictures."""
+
+    round: int
+    captions: list[Caption]
+    prompts: list[tuple[Prompt, str, bool]]  # with its picture, and whether that was reused
+    total: int
+
+
+@dataclass(frozen=True)
+class FlickView:
+    rounds: list[Details]
+    received: dict[str, Counter[str]]  # by client, then class
+    stories: list[Story]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self:
+        rounds = [Details.model_validate(manifest.details) for manifest in folder.manifests()]
+        received: dict[str, Counter[str]] = {}
+        for details in rounds:
+            labels = {key.id: key.label for key in details.supply.by_prompt if key}
+            for client, ids in details.delivered.items():
+                received.setdefault(client, Counter()).update(labels[each] for each in ids)
+        busy = [n for n, details in enumerate(rounds, start=1) if any(details.supply.by_prompt)]
+        shown = sorted({busy[0], busy[len(busy) // 2], busy[-1]}) if busy else []
+        return cls(rounds, received, [_story(folder, n, rounds[n - 1]) for n in shown])
+
+
+def _story(folder: RunFolder, number: int, details: Details) -> Story:
+    script = folder.round(number).load(PROMPTS_FILE, Script)
+    pairs = [
+        (p, key) for p, key in zip(script.prompts, details.supply.by_prompt, strict=True) if key
+    ]
+    chosen = pairs[:: max(1, len(pairs) // PROMPTS_SHOWN)][:PROMPTS_SHOWN]
+    samples = read_samples(folder, (key for _, key in chosen))
+    prompts = [
+        (prompt, thumbnail(sample.png), sample.round < number)
+        for (prompt, _), sample in zip(chosen, samples, strict=True)
+    ]
+    return Story(number, script.captions, prompts, len(script.prompts))

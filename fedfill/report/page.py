@@ -1,0 +1,53 @@
+"""report.html: one file, with no script, that opens offline."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedfill.report.flick_view import FlickView
+from fedfill.report.pictures import accuracy_chart
+from fedfill.report.progress_lines import round_notes
+from fedfill.report.results import Result
+from fedfill.storage.run_folder import REPORT_FILE, RunFolder
+
+MAX_TABLE_SIDE = 100  # clients or classes; the JSON files have them all
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1%}"
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("fedfill.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters["percent"] = percent
+
+
+def render(subject: Result, baselines: Sequence[Result]) -> str:
+    folder = subject.folder
+    settings, record, manifests = folder.settings(), folder.record(), folder.manifests()
+    seconds: Counter[str] = Counter()
+    for manifest in manifests:
+        seconds.update(manifest.seconds_by_step)
+    return TEMPLATES.get_template("report.html").render(
+        subject=subject,
+        baselines=baselines,
+        best=max(baselines, key=lambda result: result.summary["accuracy"], default=None),
+        chart=accuracy_chart(subject, baselines),
+        settings=settings,
+        record=record,
+        classes=record.classes.names[:MAX_TABLE_SIDE],
+        clients=dict(list(record.clients.items())[:MAX_TABLE_SIDE]),
+        notes=subject.notes() + [note for each in manifests for note in round_notes(each)],
+        seconds=seconds.most_common(),
+        flick=FlickView.read(folder) if settings.method == "flick" else None,
+    )
+
+
+def write_report(folder: RunFolder) -> None:
+    folder.write(REPORT_FILE, render(Result.read(folder), []).encode())

@@ -1,0 +1,47 @@
+"""A line per round. These go to an ordinary logger, which Prefect does not store."""
+
+import logging
+
+from fedfill.methods.flick.records import Details
+from fedfill.storage.records import RoundRecord
+from fedfill.storage.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def log_start(folder: RunFolder, done: int, rounds: int) -> None:
+    if done == rounds:
+        logger.info("All %d rounds in %s are already done.", rounds, folder.url)
+    elif done:
+        logger.info("Resuming %s after round %d.", folder.url, done)
+
+
+def log_round(manifest: RoundRecord, rounds: int) -> None:
+    parts = [
+        f"round {manifest.round:{len(str(rounds))}}/{rounds}",
+        f"accuracy {manifest.accuracy:6.1%}",
+        f"{manifest.seconds:5.1f} s",
+    ]
+    if manifest.details:
+        details = Details.model_validate(manifest.details)
+        supply = details.supply
+        parts.append(f"drew {len(supply.drawn(manifest.round)):2}")
+        parts.append(f"reused {len(supply.reused(manifest.round)):2}")
+        parts.append(f"pool {len(details.pool)}")
+        if details.writing.by_template:
+            parts.append(f"{details.writing.by_template} prompts from the template")
+        if short := supply.by_prompt.count(None):
+            parts.append(f"{short} images short")
+    logger.info("  ".join(parts))
+    for note in round_notes(manifest):
+        logger.warning(note)
+
+
+def round_notes(manifest: RoundRecord) -> list[str]:
+    notes = [
+        f"Round {manifest.round} left out {client}: {reason}."
+        for client, reason in manifest.excluded.items()
+    ]
+    if manifest.skipped:
+        notes.append(f"Round {manifest.round} was skipped: no update was usable.")
+    return notes

@@ -1,0 +1,51 @@
+"""A finished run's summary, under the name that reports give it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, Self
+
+from fedfill.errors import InputError
+from fedfill.storage.run_folder import SUMMARY_FILE, RunFolder
+
+HEADLINE = ("accuracy", "mean_domain_accuracy", "balanced_accuracy", "auroc", "images_generated")
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    folder: RunFolder
+    summary: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self:
+        folder.record()
+        try:
+            summary = json.loads(folder.read(SUMMARY_FILE)) if folder.exists(SUMMARY_FILE) else {}
+        except ValueError as error:
+            raise folder.damaged(SUMMARY_FILE, error) from None
+        if summary.get("rounds") != folder.rounds_done():
+            raise InputError(f"The run in {folder.url} has not finished. Run its command again.")
+        return cls(PurePath(folder.url).name, folder, summary)
+
+    def notes(self) -> list[str]:
+        """Whatever went less well than the accuracy alone would suggest."""
+        summary, notes = self.summary, []
+        if count := summary["images_skipped"]:
+            notes.append(f"{count} unreadable images were skipped.")
+        if count := summary.get("prompts_by_template"):
+            total = count + summary["prompts_by_model"]
+            notes.append(f"The template wrote {count} of {total} prompts.")
+        if faults := summary.get("prompt_faults"):
+            notes.append(f"Rejected from the language model: {_counts(faults)}.")
+        if count := summary.get("images_short"):
+            notes.append(f"{count} prompts got no image.")
+        if faults := summary.get("image_faults"):
+            notes.append(f"Rejected from the generator: {_counts(faults)}.")
+        if number := summary.get("budget_spent_in_round"):
+            notes.append(f"budget.max_images was spent in round {number}; training went on.")
+        return notes
+
+
+def _counts(faults: dict[str, int]) -> str:
+    return ", ".join(f"{fault} ({count})" for fault, count in faults.items())

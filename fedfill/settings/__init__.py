@@ -1,0 +1,6 @@
+"""Typed settings, and the presets that fill them."""
+
+from fedfill.settings.layers import dump_yaml, parse_yaml, resolve, validate
+from fedfill.settings.schema import Settings
+
+__all__ = ["Settings", "dump_yaml", "parse_yaml", "resolve", "validate"]

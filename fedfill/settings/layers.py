@@ -1,0 +1,142 @@
+"""Presets, then a file, then `--set`: merged in that order and checked as one."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+
+from fedfill.errors import InputError, bullets, suggest
+from fedfill.settings.schema import Section, Settings
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+DEFAULT_FILE = Path("params.yaml")
+MAX_FILE_BYTES = 1_000_000
+
+Layer = dict[str, Any]
+
+
+def resolve(
+    presets: Sequence[str] = (), file: Path | None = None, assignments: Sequence[str] = ()
+) -> Settings:
+    if not presets and file is None:
+        if not DEFAULT_FILE.exists():
+            raise InputError("There is no params.yaml here. Try --preset demo, or `fedfill init`.")
+        file = DEFAULT_FILE
+    layers = [
+        *map(_preset, presets),
+        *([_read(file)] if file else []),
+        *map(_assignment, assignments),
+    ]
+    return validate(reduce(merge, layers, {"data": {}}))
+
+
+def validate(values: Layer) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = [_explain(problem) for problem in error.errors()]
+        raise InputError(f"The settings are not valid:{bullets(problems)}") from None
+
+
+def merge(base: Layer, layer: Layer) -> Layer:
+    merged = dict(base)
+    for key, value in layer.items():
+        if value is None and key in SECTIONS and "data" in base:
+            continue  # a section whose lines are all commented out
+        both_nest = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_nest else value
+    return merged
+
+
+def parse_yaml(text: bytes | str, origin: str) -> Any:
+    try:
+        # YAML 1.2, as in DVC: `1e-3` is a number and `no` is a word.
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        raise InputError(f"{origin} is not valid YAML: {error}") from None
+
+
+def dump_yaml(values: Layer) -> str:
+    writer, text = YAML(), io.StringIO()
+    writer.dump(values, text)
+    return text.getvalue()
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Layer:
+    """Turn nested settings into {"clients.count": 20, ...}."""
+    flat: Layer = {}
+    for key, value in values.items():
+        nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def fields(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every setting's dotted name and its definition."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+SECTIONS = {name.split(".")[0] for name, _ in fields() if "." in name}
+
+
+def _preset(name: str) -> Layer:
+    if name not in PRESETS:
+        known = ", ".join(PRESETS)
+        raise InputError(f"There is no preset {name}. {suggest(name, PRESETS)} Presets: {known}.")
+    return _read(PRESETS[name])
+
+
+def _read(path: Path) -> Layer:
+    if not path.is_file():
+        raise InputError(f"The settings file {path} does not exist.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is larger than the {MAX_FILE_BYTES:,} bytes allowed for settings."
+        )
+    layer = parse_yaml(path.read_bytes(), str(path)) or {}
+    if not isinstance(layer, dict):
+        raise InputError(f"{path} must hold `key: value` lines.")
+    return layer
+
+
+def _assignment(text: str) -> Layer:
+    key, equals, value = text.partition("=")
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, as in rounds=10, but got {text}.")
+    key = key.strip()
+    # Paths and templates may hold `:`, `#` or `{`, which YAML would give a meaning.
+    is_text = key in TEXT_SETTINGS and value != "null"
+    layer = value if is_text else parse_yaml(value, f"The value of --set {key}")
+    for part in reversed(key.split(".")):
+        layer = {part: layer}
+    return dict(layer)
+
+
+TEXT_SETTINGS = {"data.train", "data.test", "generator.gallery", "prompts.template"}
+
+
+def _explain(problem: ErrorDetails) -> str:
+    """Values are left out on purpose: a key pasted into the wrong place must not be echoed."""
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        names = [name for name, _ in fields()]
+        if key in names:
+            return f"{key}: in a file, nest the name under its section instead of using a dot."
+        valid = SECTIONS if isinstance(problem["input"], dict) and "." not in key else names
+        same_leaf = [name for name in valid if name.endswith(f".{problem['loc'][-1]}")]
+        return f"{key} is not a setting. {suggest(key, same_leaf or valid)}"
+    if problem["type"] == "missing":
+        return f"{key} is needed. Set it, or start from a task such as --preset demo."
+    if problem["type"] == "model_type":
+        return f"{key} is a section, with settings of its own."
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}." if key else f"{message}."

@@ -1,0 +1,4 @@
+# Recipe: plain federated averaging.
+method: fedavg
+tuning:
+  enabled: false

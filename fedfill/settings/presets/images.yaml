@@ -1,0 +1,16 @@
+# Task: your own images, with the models of the Flick paper. Set data.train to your folder.
+rounds: 50
+data:
+  train: data/train
+model:
+  name: resnet18.a1_in1k
+  image_size: 224
+captioner:
+  model: Salesforce/blip-image-captioning-large
+prompts:
+  writer: openai
+  model: gpt-4o-mini
+generator:
+  model: stable-diffusion-v1-5/stable-diffusion-v1-5
+  steps: 30
+  guidance: 7.5

@@ -1,0 +1,240 @@
+"""Every setting, with its type, range and default. The defaults suit a user's own photographs."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+SMALL_CNN = "small-cnn"
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must start with http:// or https://")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("must hold no password or query, as settings are stored; see api_key_env")
+    return url
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class DataSettings(Section):
+    train: Text
+    """Class folders, domain folders of class folders, a Parquet file, or `demo:digits`."""
+    test: Text | None = None
+    """Test data in the same forms. Without it, `test_fraction` of `train` is set aside."""
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """Share of `train` that serves as test data when `test` is not given."""
+    validation_fraction: Fraction = 0.1
+    """Share of its images that each client holds back from training."""
+    classes: dict[str, Text | None] = {}
+    """Class names in the order wanted, each with an optional description for the prompts."""
+    skip_unreadable: bool = False
+    """Leave out and count images that cannot be read, instead of refusing to start."""
+
+
+class ClientSettings(Section):
+    count: Count = 20
+    """Simulated clients. The `natural` partition ignores it."""
+    per_round: Count = 4
+    """Clients that train in each round."""
+    partition: Literal["iid", "dirichlet", "classes", "natural"] = "dirichlet"
+    """How images are dealt to clients. `natural` makes one client of each domain."""
+    alpha: Positive = 0.1
+    """Concentration of the `dirichlet` partition. Smaller is more skewed."""
+    classes_each: Count = 2
+    """Classes per client in the `classes` partition."""
+    within_domains: bool = False
+    """Give each client images of one domain only."""
+    min_size: Annotated[int, Field(ge=0)] = 1
+    """Fewest images that a client may get."""
+
+
+class ModelSettings(Section):
+    name: Text = "resnet18.a1_in1k"
+    """A timm model, `local-dir:FOLDER` for one on disk, or `small-cnn`."""
+    pretrained: bool = True
+    """Start a timm model from its published weights."""
+    image_size: Annotated[int, Field(ge=8, le=1024)] = 224
+    """Side of the square, in pixels, that images are resized to."""
+
+
+class TrainingSettings(Section):
+    epochs: Count = 5
+    """Passes over its images that a client makes in a round."""
+    batch_size: Count = 64
+    """Images per SGD step."""
+    learning_rate: Positive = 0.01
+    """SGD learning rate."""
+    momentum: Fraction = 0.9
+    """SGD momentum. It starts from zero in each round."""
+    weight_decay: NonNegative = 4e-5
+    """SGD weight decay."""
+
+
+class ServerSettings(Section):
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    """How the global parameters move towards the clients' average."""
+    learning_rate: Positive = 1.0
+    """`sgd` at 1 is FedAvg. `adam` needs far less, such as 0.01."""
+
+
+class TuningSettings(Section):
+    enabled: bool = False
+    """Apply this section. The `tuned` preset sets it."""
+    logit_adjustment: NonNegative = 1.0
+    """Weight of the client's log class prior, which is added to the logits in training."""
+    prior_smoothing: Positive = 1.0
+    """Images added to every class's count in that prior."""
+    average_decay: Fraction = 0.8
+    """Decay of the moving average of the global model, which is tested and exported."""
+    group_norm: bool = False
+    """Replace BatchNorm with GroupNorm."""
+
+
+class FlickSettings(Section):
+    images_per_class: Annotated[int, Field(ge=1, le=100)] = 5
+    """Prompts, and so images, for each weak class in a round (the paper's G)."""
+    pool_per_class: Count = 25
+    """Most images of a class in the pool. The oldest leave first."""
+    accuracy_threshold: Share = 0.9
+    """A client is weak on a class where its accuracy on the pool is below this (T_v)."""
+    retrieval_threshold: Share = 0.8
+    """Cosine between prompts from which a pool image is reused (T_s)."""
+    compensate: bool = True
+    """Send images to the clients that are weak on their class."""
+    fine_tune: bool = True
+    """Fine-tune the aggregated model on the pool."""
+    fine_tune_steps: Count = 5
+    """Full-batch Adam steps on the head, and then as many on all weights."""
+    head_learning_rate: Positive = 1e-3
+    """Adam's rate for the head."""
+    full_learning_rate: Positive = 1e-4
+    """Adam's rate for all weights."""
+
+
+class CaptionerSettings(Section):
+    model: Text = "Salesforce/blip-image-captioning-large"
+    """A transformers image-to-text model: Hub id or folder."""
+    max_tokens: Annotated[int, Field(ge=1, le=256)] = 30
+    """Longest caption."""
+
+
+class EndpointSettings(Section):
+    base_url: Annotated[str, AfterValidator(_check_url)] | None = None
+    """An OpenAI-compatible endpoint, for `openai`. Without it, OpenAI's own."""
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    """Name of the environment variable that holds the key."""
+    timeout: Positive = 120
+    """Seconds to wait for a reply from the endpoint."""
+
+
+class PromptSettings(EndpointSettings):
+    writer: Literal["openai", "transformers", "template"] = "openai"
+    """Who writes prompts: an endpoint, a local chat model, or the template alone."""
+    model: Text = "gpt-4o-mini"
+    """The endpoint's model name, or a Hub id or folder for `transformers`."""
+    template: Annotated[str, Field(pattern=r"\{subject\}")] = "a photo of a {subject}"
+    """Also stands in for prompts that the language model fails to write."""
+    attempts: Annotated[int, Field(ge=1, le=10)] = 3
+    """Tries for a prompt before the template stands in."""
+    max_tokens: Count = 60
+    """Tokens allowed per prompt."""
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0.7
+    """Sampling temperature."""
+    price_per_million_tokens: NonNegative | None = None
+    """Your price for output tokens. `fedfill check` uses it to bound the cost."""
+
+
+class EmbedderSettings(Section):
+    model: Text = "sentence-transformers/all-MiniLM-L6-v2"
+    """A sentence-transformers model: Hub id or folder."""
+
+
+class GeneratorSettings(EndpointSettings):
+    backend: Literal["diffusers", "openai"] = "diffusers"
+    """What draws the images, unless `gallery` is set."""
+    model: Text = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+    """A diffusers pipeline (Hub id or folder), or the endpoint's image model."""
+    gallery: Text | None = None
+    """Ready images, in any form that `data.train` takes, to hand out instead of drawing."""
+    steps: Count = 30
+    """Denoising steps."""
+    guidance: NonNegative = 7.5
+    """Classifier-free guidance scale."""
+    size: Annotated[int, Field(ge=8, le=2048, multiple_of=8)] | None = None
+    """Side of the drawn square in pixels. Without it, the model's own."""
+    batch_size: Count = 8
+    """Images drawn at once by diffusers. It is halved when GPU memory runs out."""
+    attempts: Annotated[int, Field(ge=1, le=10)] = 3
+    """Tries for an image that comes back blank, filtered or broken."""
+    price_per_image: NonNegative | None = None
+    """Your price for an image. `fedfill check` uses it to bound the cost."""
+
+
+class BudgetSettings(Section):
+    max_images: Annotated[int, Field(ge=0)] | None = None
+    """Most images to ask the generator for, failed ones included. Training goes on after that."""
+
+
+class Settings(Section):
+    format: Literal[1] = 1
+    """Version of this file format."""
+    method: Literal["fedavg", "flick"] = "flick"
+    """What a round does."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Source of every random draw."""
+    rounds: Count = 150
+    """Rounds to run. Raising it extends a finished run."""
+    workers: Count = 2
+    """Tasks that run at once. It does not change the result."""
+    threads: Count | None = None
+    """CPU threads for each client. Without it, half the cores."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where models run. `auto` prefers CUDA, then MPS."""
+    subflows: bool = True
+    """Show each round as a Prefect subflow. Turn it off for many tiny rounds."""
+    data: DataSettings
+    clients: ClientSettings = ClientSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    server: ServerSettings = ServerSettings()
+    tuning: TuningSettings = TuningSettings()
+    flick: FlickSettings = FlickSettings()
+    captioner: CaptionerSettings = CaptionerSettings()
+    prompts: PromptSettings = PromptSettings()
+    embedder: EmbedderSettings = EmbedderSettings()
+    generator: GeneratorSettings = GeneratorSettings()
+    budget: BudgetSettings = BudgetSettings()
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _known_format(cls, version: Any) -> Any:
+        if version != 1:
+            raise ValueError("this fedfill reads format 1; upgrade it to read a newer one")
+        return version
+
+    @model_validator(mode="after")
+    def _enough_clients(self) -> Self:
+        clients = self.clients
+        if clients.partition != "natural" and clients.per_round > clients.count:
+            raise ValueError(
+                f"clients.per_round is {clients.per_round}, but clients.count is {clients.count}"
+            )
+        return self

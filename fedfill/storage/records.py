@@ -1,0 +1,34 @@
+"""The JSON files of a run folder. docs/formats.md describes them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from fedfill.data.classes import ClassMap
+from fedfill.data.simulation import Holdings
+
+
+class RunRecord(BaseModel):
+    """run.json: what the run was started on. It never changes."""
+
+    format: Literal[1] = 1
+    kind: Literal["image-classifier"] = "image-classifier"
+    classes: ClassMap
+    clients: dict[str, Holdings]
+    images_skipped: int
+    inputs: dict[str, str]  # digests of the data, and of a gallery
+    code: str
+
+
+class RoundRecord(BaseModel):
+    """rounds/NNNN/manifest.json. Writing it is what makes the round count."""
+
+    format: Literal[1] = 1
+    round: int
+    cohort: list[str]
+    excluded: dict[str, str]  # client, and why its update was left out
+    skipped: bool  # no update was usable, so the model stayed as it was
+    accuracy: float  # on the test data; reported, never acted on
+    seconds: float
+    seconds_by_step: dict[str, float]
+    details: dict[str, Any] = {}  # the method's own

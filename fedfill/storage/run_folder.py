@@ -1,0 +1,55 @@
+"""The layout of a run folder."""
+
+import hashlib
+import re
+from itertools import count, takewhile
+
+from fedfill.errors import InputError
+from fedfill.settings import Settings, dump_yaml, parse_yaml, validate
+from fedfill.storage.records import RoundRecord, RunRecord
+from fedfill.storage.store import Store
+
+RUN_FILE = "run.json"
+SETTINGS_FILE = "settings.yaml"
+SUMMARY_FILE = "summary.json"
+REPORT_FILE = "report.html"
+MANIFEST_FILE = "manifest.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+def pool_file(round_number: int) -> str:
+    return f"pool/round-{round_number:04}.parquet"
+
+
+class RunFolder(Store):
+    def record(self) -> RunRecord:
+        if not self.exists(RUN_FILE):
+            raise InputError(f"{self.url} is not a run folder: it has no {RUN_FILE}.")
+        return self.load(RUN_FILE, RunRecord)
+
+    def settings(self) -> Settings:
+        return validate(parse_yaml(self.read(SETTINGS_FILE), f"{self.url}/{SETTINGS_FILE}"))
+
+    def save_settings(self, settings: Settings) -> None:
+        self.write(SETTINGS_FILE, dump_yaml(settings.model_dump(mode="json")).encode())
+
+    def round(self, number: int) -> Store:
+        return self / f"rounds/{number:04}"
+
+    @staticmethod
+    def client_slug(name: str) -> str:
+        """A client's name as a file name. Names come from users' data and may hold anything."""
+        readable = re.sub(r"[^a-z0-9-]", "_", name.lower())[:40]
+        if readable == name:
+            return name
+        return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+    def rounds_done(self) -> int:
+        numbers = takewhile(lambda number: self.round(number).exists(MANIFEST_FILE), count(1))
+        return max(numbers, default=0)
+
+    def manifest(self, number: int) -> RoundRecord:
+        return self.round(number).load(MANIFEST_FILE, RoundRecord)
+
+    def manifests(self) -> list[RoundRecord]:
+        return [self.manifest(number) for number in range(1, self.rounds_done() + 1)]

@@ -1,0 +1,1 @@
+"""Captioners, prompt writers, embedders and generators, each behind a small Protocol."""

@@ -1,0 +1,57 @@
+"""Chooses the back end for each role. Each loads on first use and then stays in memory."""
+
+from functools import cached_property
+
+import torch
+
+from fedfill.data.classes import ClassMap
+from fedfill.settings import Settings
+from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
+from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
+from fedfill.synthesis.generators.drawing import Generator
+from fedfill.synthesis.prompts.writing import PromptWriter
+
+
+class Backends:
+    # The imports are local because each library takes seconds to load, and a run needs few.
+
+    def __init__(self, settings: Settings, classes: ClassMap, device: torch.device) -> None:
+        self._settings, self._classes, self._device = settings, classes, device
+
+    @cached_property
+    def captioner(self) -> Captioner:
+        return TransformersCaptioner(self._settings.captioner, self._device)
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        return SentenceEmbedder(self._settings.embedder, self._device)
+
+    @cached_property
+    def writer(self) -> PromptWriter | None:
+        """None where the template alone writes the prompts."""
+        settings = self._settings.prompts
+        if settings.writer == "openai":
+            from fedfill.synthesis.prompts.endpoint_writer import EndpointWriter
+
+            return EndpointWriter(settings)
+        if settings.writer == "transformers":
+            from fedfill.synthesis.prompts.local_writer import LocalWriter
+
+            return LocalWriter(settings, self._device)
+        return None
+
+    @cached_property
+    def generator(self) -> Generator:
+        settings = self._settings.generator
+        if settings.gallery is not None:
+            from fedfill.synthesis.generators.gallery import Gallery
+
+            skip_unreadable = self._settings.data.skip_unreadable
+            return Gallery(settings.gallery, self._classes, self._settings.seed, skip_unreadable)
+        if settings.backend == "openai":
+            from fedfill.synthesis.generators.openai_images import OpenAiImages
+
+            return OpenAiImages(settings)
+        from fedfill.synthesis.generators.diffusion import Diffusion
+
+        return Diffusion(settings, self._device)

@@ -1,0 +1,80 @@
+"""Pictures from a diffusers text-to-image pipeline."""
+
+import inspect
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from diffusers import DiffusionPipeline
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedfill.errors import InputError
+from fedfill.model_files import loading, revision
+from fedfill.settings.schema import GeneratorSettings
+from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
+
+
+class Diffusion:
+    concurrency = 1
+
+    def __init__(self, settings: GeneratorSettings, device: torch.device) -> None:
+        dtype = torch.float32 if device.type == "cpu" else torch.float16
+        with loading("generator.model", settings.model) as location:
+            self.pipeline = DiffusionPipeline.from_pretrained(
+                location, dtype=dtype, use_safetensors=True
+            ).to(device)
+        if "prompt" not in inspect.signature(self.pipeline.__call__).parameters:
+            raise InputError(f"generator.model: {settings.model} does not draw from text.")
+        self.pipeline.set_progress_bar_config(disable=True)
+        self.batch_size = self._fitting_batch = settings.batch_size
+        self.origin = Origin(
+            backend="diffusers",
+            model=settings.model,
+            revision=revision(settings.model, "model_index.json"),
+            steps=settings.steps,
+            guidance=settings.guidance,
+            size=settings.size,
+        )
+
+    def fits(self, prompt: str) -> bool:
+        tokenizer = self.pipeline.tokenizer
+        return len(tokenizer(prompt, verbose=False).input_ids) <= tokenizer.model_max_length
+
+    def draw(self, orders: Sequence[Order]) -> list[Drawing]:
+        drawings: list[Drawing] = []
+        while batch := orders[len(drawings) : len(drawings) + self._fitting_batch]:
+            try:
+                drawings += self._draw_batch(batch)
+            except RuntimeError as error:
+                if "out of memory" not in str(error):  # MPS has no exception class for it
+                    raise
+                if len(batch) == 1:
+                    raise InputError(
+                        "Even one image does not fit in the GPU's memory. Lower generator.size,"
+                        " or choose a smaller generator.model."
+                    ) from None
+                self._fitting_batch = len(batch) // 2
+        return drawings
+
+    def _draw_batch(self, orders: Sequence[Order]) -> list[Drawing]:
+        output = self.pipeline(
+            prompt=[order.prompt for order in orders],
+            # One generator per image, on the CPU: the same noise in any batch, on any device.
+            generator=[torch.Generator().manual_seed(order.seed) for order in orders],
+            num_inference_steps=self.origin.steps,
+            guidance_scale=self.origin.guidance,
+            height=self.origin.size,
+            width=self.origin.size,
+            output_type="np",
+        )
+        flags = getattr(output, "nsfw_content_detected", None) or [False] * len(orders)
+        return [_drawing(values, flag) for values, flag in zip(output.images, flags, strict=True)]
+
+
+def _drawing(values: NDArray[np.float32], flagged: bool) -> Drawing:
+    if not np.isfinite(values).all():
+        return Drawing(fault="not a number")
+    if flagged:
+        return Drawing(fault="stopped by the safety checker")
+    return Drawing.of(Image.fromarray((values * 255).round().astype(np.uint8)))

@@ -1,0 +1,109 @@
+"""Order pictures from a generator, refuse the bad ones, and try again within a budget."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from PIL import Image
+from pydantic import BaseModel, ConfigDict
+
+from fedfill.data.images import to_png
+from fedfill.seeds import derive_seed
+from fedfill.synthesis.cache import Cache
+from fedfill.synthesis.naming import ClassFinder
+from fedfill.synthesis.prompts.writing import Prompt
+
+
+class Origin(BaseModel):
+    """With an order, this is what it takes to draw a picture again."""
+
+    backend: Literal["diffusers", "openai", "gallery"]
+    model: str
+    revision: str | None = None
+    steps: int | None = None
+    guidance: float | None = None
+    size: int | None = None
+
+
+class Order(BaseModel):
+    label: str
+    prompt: str
+    seed: int
+    serial: int  # how many pictures of the class the run ordered before this one
+
+
+class Drawing(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    png: bytes = b""
+    fault: str | None = None
+
+    @classmethod
+    def of(cls, image: Image.Image) -> "Drawing":
+        if image.getcolors(maxcolors=1):
+            return cls(fault="blank")
+        return cls(png=to_png(image))
+
+
+class Generator(Protocol):
+    origin: Origin
+    batch_size: int
+    concurrency: int
+
+    def fits(self, prompt: str) -> bool:
+        """Whether the model reads the whole prompt."""
+        ...
+
+    def draw(self, orders: Sequence[Order]) -> list[Drawing]: ...
+
+
+@dataclass
+class Studio:
+    generator: Generator
+    finder: ClassFinder
+    cache: Cache[Drawing]
+    attempts: int
+    max_orders: int | None
+    ordered: Counter[str]  # by class, over the whole run
+    faults: Counter[str] = field(default_factory=Counter)
+
+    def draw(self, prompts: Sequence[Prompt], seed: int) -> dict[int, tuple[Order, bytes]]:
+        """The good pictures by the position of their prompt. Those missing are the shortfall."""
+        generator = self.generator
+        done: dict[int, tuple[Order, bytes]] = {}
+        for _ in range(self.attempts):
+            positions = self._affordable(prompts, done)
+            orders = [self._order(prompts[position], seed) for position in positions]
+            drawings = self.cache.fetch(
+                orders, generator.draw, generator.batch_size, generator.concurrency, "Drawing"
+            )
+            for position, order, drawing in zip(positions, orders, drawings, strict=True):
+                if drawing.fault:
+                    self.faults[drawing.fault] += 1
+                else:
+                    done[position] = order, drawing.png
+        return dict(sorted(done.items()))
+
+    def _affordable(
+        self, prompts: Sequence[Prompt], done: dict[int, tuple[Order, bytes]]
+    ) -> list[int]:
+        """Classes take turns, so that the last of a budget is not spent on the first class."""
+        turns: Counter[str] = Counter()
+        queue = []
+        for position, prompt in enumerate(prompts):
+            if position not in done:
+                turns[prompt.label] += 1
+                queue.append((turns[prompt.label], position))
+        left = None if self.max_orders is None else max(0, self.max_orders - self.ordered.total())
+        return [position for _, position in sorted(queue)[:left]]
+
+    def _order(self, prompt: Prompt, seed: int) -> Order:
+        serial = self.ordered[prompt.label]
+        self.ordered[prompt.label] += 1
+        return Order(
+            label=prompt.label,
+            prompt=self.finder.shorten(prompt.text, prompt.label, self.generator.fits),
+            seed=derive_seed(seed, prompt.label, serial),
+            serial=serial,
+        )

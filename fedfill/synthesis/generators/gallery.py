@@ -1,0 +1,43 @@
+"""Ready pictures in place of a generator. Only the class of an order counts, not its prompt."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedfill.data.classes import ClassMap
+from fedfill.data.dataset import decode_entries
+from fedfill.data.images import decode
+from fedfill.data.sources import list_entries
+from fedfill.errors import InputError
+from fedfill.seeds import derive_seed
+from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
+
+
+class Gallery:
+    batch_size = 100
+    concurrency = 1
+
+    def __init__(self, source: str, classes: ClassMap, seed: int, skip_unreadable: bool) -> None:
+        entries = [entry for entry in list_entries(source) if entry.label in classes.names]
+        if lacking := sorted(set(classes.names) - {entry.label for entry in entries}):
+            raise InputError(f"generator.gallery has no images of: {', '.join(lacking)}.")
+        # Decoding names bad files before round 1; the pixels themselves are read again on demand.
+        images = decode_entries(source, entries, classes, 1, skip_unreadable)
+        random = np.random.default_rng(derive_seed(seed, "gallery"))
+        self._shelves = {
+            name: random.permutation(images.entries[images.labels == index])
+            for index, name in enumerate(classes.names)
+        }
+        self.origin = Origin(backend="gallery", model=source, revision=images.fingerprint())
+
+    def fits(self, prompt: str) -> bool:
+        return True
+
+    def draw(self, orders: Sequence[Order]) -> list[Drawing]:
+        return [self._take(order) for order in orders]
+
+    def _take(self, order: Order) -> Drawing:
+        shelf = self._shelves[order.label]
+        if order.serial >= len(shelf):
+            return Drawing(fault="the gallery has no more of the class")
+        return Drawing.of(decode(shelf[order.serial].content))

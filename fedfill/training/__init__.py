@@ -1,0 +1,1 @@
+"""Classifiers: building, local training, aggregation, evaluation and export."""

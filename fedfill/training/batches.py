@@ -1,0 +1,47 @@
+"""What makes a training loop safe for tiny data sets and repeatable across threads."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedfill.training.classifier import Classifier
+
+_global_generator = threading.Lock()
+
+
+def shuffled_batches(count: int, size: int, random: np.random.Generator) -> list[NDArray[np.int64]]:
+    """Every row once. A lone last row joins the batch before it, for BatchNorm's sake."""
+    last_cut = count - 1 if size > 1 else count
+    return np.split(random.permutation(count), range(size, last_cut, size))
+
+
+def set_training_mode(network: nn.Module, batch_size: int) -> None:
+    """One image has no batch statistics, so BatchNorm then uses its running ones."""
+    network.train()
+    if batch_size == 1:
+        for module in network.modules():
+            if isinstance(module, _BatchNorm):
+                module.eval()
+
+
+@contextmanager
+def seeded_dropout(classifier: Classifier, seed: int) -> Iterator[None]:
+    """Dropout draws from PyTorch's one global generator, so models with it train one at a time."""
+    if not any(map(_drops, classifier.network.modules())):
+        yield
+        return
+    with _global_generator:
+        torch.manual_seed(seed)
+        yield
+
+
+def _drops(module: nn.Module) -> bool:
+    # The names under which torch and timm keep the rates of dropout and stochastic depth.
+    rates = (getattr(module, name, 0) for name in ("p", "prob", "drop_prob", "drop_rate"))
+    return any(isinstance(rate, float) and rate > 0 for rate in rates)

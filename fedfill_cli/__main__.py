@@ -1,0 +1,3 @@
+from fedfill_cli.main import main
+
+main()

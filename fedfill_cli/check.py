@@ -1,0 +1,71 @@
+"""`fedfill check`."""
+
+from typing import TYPE_CHECKING
+
+from fedfill.settings import resolve
+from fedfill_cli.options import Assignments, Params, Presets
+from fedfill_cli.terminal import say, show_table
+
+if TYPE_CHECKING:
+    from fedfill.federation.run import Run
+
+MAX_ROWS = 100
+MAX_COLUMNS = 30
+
+
+def check(params: Params = None, presets: Presets = None, assignments: Assignments = None) -> None:
+    """Validate settings, data and models, and show the split and the most that the run can cost."""
+    settings = resolve(presets or (), params, assignments or ())
+
+    from fedfill.federation.run import Run
+    from fedfill.methods.registry import METHODS
+    from fedfill.storage.run_folder import RunFolder
+
+    run = Run.load(RunFolder("memory://check"), settings, METHODS[settings.method])
+    _show_split(run)
+    _show_cost(run)
+    run.method.prepare(run)
+    say(f"Settings, data and models are in order. Training would run on {run.classifier.device}.")
+
+
+def _show_split(run: "Run") -> None:
+    names, holdings = run.data.classes.names, run.data.holdings()
+    show_table(
+        ("client", "domain", *names[:MAX_COLUMNS], "train", "held back"),
+        (
+            (
+                client,
+                held.domains[0] if len(held.domains) == 1 else f"{len(held.domains)} domains",
+                *(count or "." for count in held.train[:MAX_COLUMNS]),
+                sum(held.train),
+                held.validation,
+            )
+            for client, held in list(holdings.items())[:MAX_ROWS]
+        ),
+        left=2,
+    )
+    cut = len(holdings) > MAX_ROWS or len(names) > MAX_COLUMNS
+    say(
+        f"{len(holdings)} clients, {len(names)} classes, {len(run.data.test)} test images."
+        + (f" The table stops at {MAX_ROWS} clients and {MAX_COLUMNS} classes." if cut else "")
+    )
+
+
+def _show_cost(run: "Run") -> None:
+    from fedfill.methods.flick.cost import ceiling
+
+    settings = run.settings
+    weights = sum(tensor.nbytes for tensor in run.classifier.weights().values())
+    traffic = 2 * weights * settings.rounds * settings.clients.per_round
+    say(f"Weights sent in {settings.rounds} rounds, both ways: {traffic / 1e6:,.0f} MB.")
+    if settings.method != "flick":
+        say("Nothing is generated, so there are no fees.")
+        return
+    held = sorted(sum(map(bool, each.train)) for each in run.data.holdings().values())
+    most = ceiling(settings, len(run.data.classes), sum(held[-settings.clients.per_round :]))
+    say(f"At most {most.images:,} images, from {most.image_requests:,} tries if many fail.")
+    say(f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens.")
+    if most.money is None:
+        say("To bound the fees, set prompts.price_per_million_tokens or generator.price_per_image.")
+    else:
+        say(f"Fees: at most {most.money:,.2f}." if most.money else "There are no fees.")

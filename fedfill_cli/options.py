@@ -1,0 +1,20 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Params = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A settings file. With no preset, the default is ./params.yaml."),
+]
+Presets = Annotated[
+    list[str] | None,
+    Option("--preset", metavar="NAME", help="A task, then a recipe. Applied before the file."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="One setting. Applied last."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]

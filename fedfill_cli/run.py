@@ -1,0 +1,80 @@
+"""`fedfill run` and `fedfill report`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fedfill.settings import resolve
+from fedfill_cli.options import Assignments, Params, Presets
+from fedfill_cli.terminal import say, show_table
+from flows.connection import await_server, prefect_server
+
+if TYPE_CHECKING:
+    from fedfill.report.results import Result
+
+logger = logging.getLogger("fedfill")
+
+
+def run(
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
+    params: Params = None,
+    presets: Presets = None,
+    assignments: Assignments = None,
+    set_aside: Annotated[
+        bool,
+        Option(
+            "--set-aside",
+            help="If DIR holds a run of other settings, data or code, move it to ../earlier/.",
+        ),
+    ] = False,
+) -> None:
+    """Train, or resume after the last whole round."""
+    settings = resolve(presets or (), params, assignments or ())
+    logger.info("Loading data and models for %s.", out)
+    with prefect_server():
+        from fedfill.federation.admission import open_run
+        from fedfill.methods.registry import METHODS
+        from fedfill.report.results import Result
+        from flows.run import execute
+
+        with open_run(settings, METHODS[settings.method], out, set_aside) as opened:
+            await_server()
+            execute(opened)
+            _show_results([Result.read(opened.folder)], out)
+
+
+def report(
+    run: Annotated[Path, Argument(help="A finished run.")],
+    baselines: Annotated[
+        list[Path] | None, Option("--baseline", metavar="RUN", help="A run to show it beside.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("results"),
+) -> None:
+    """Write a run's report beside its baselines, with metrics and plot data for DVC."""
+    from fedfill.report.comparison import write_comparison
+
+    _show_results(write_comparison(run, baselines or (), out), out)
+
+
+def _show_results(results: Sequence["Result"], out: Path) -> None:
+    from fedfill.report.page import percent
+
+    shares = ("accuracy", "mean_domain_accuracy", "balanced_accuracy", "auroc")
+    show_table(
+        ("run", "accuracy", "domain mean", "balanced", "AUROC", "images drawn", "seconds"),
+        (
+            (
+                result.name,
+                *(percent(result.summary[key]) for key in shares),
+                result.summary["images_generated"],
+                round(result.summary["seconds"]),
+            )
+            for result in results
+        ),
+    )
+    for note in results[-1].notes():
+        say(note)
+    say(f"Report: {out / 'report.html'}")

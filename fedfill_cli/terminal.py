@@ -1,0 +1,64 @@
+"""What the command prints. Results go to standard output, and everything else to standard error."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fedfill.progress import console as diagnostics
+
+QUIET_LIBRARIES = {
+    "DIFFUSERS_VERBOSITY": "critical",
+    "DVC_NO_ANALYTICS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+UNLIMITED_WIDTH = 10_000
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = printable(f"{'warning: ' if warning else ''}{record.getMessage()}")
+        diagnostics.print(text, style="yellow" if warning else None)
+
+
+def set_up() -> None:
+    for name, value in QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    logger = logging.getLogger("fedfill")
+    logger.handlers, logger.propagate = [_Lines()], False
+    logger.setLevel(logging.INFO)
+
+
+def printable(text: str) -> str:
+    """File names and captions must not be able to steer the terminal."""
+    return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def complain(message: str, detail: str = "") -> None:
+    diagnostics.print(printable(f"error: {message}"), style="red")
+    if detail:
+        diagnostics.print(printable(detail))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns hold text; the others are numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(printable(title), justify="left" if index < left else "right")
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    # Too wide a table wraps in the terminal, which is better than cut figures.
+    Console(markup=False, emoji=False, highlight=False, width=UNLIMITED_WIDTH).print(table)

@@ -1,0 +1,67 @@
+"""Reaching Prefect: the user's own server if one is configured, or else a temporary one."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fedfill.errors import InputError
+
+START_SECONDS = 180
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+}
+
+
+@contextmanager
+def prefect_server() -> Iterator[None]:
+    """Point Prefect at a server. A temporary one starts in the background; see `await_server`."""
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)  # Prefect reads these when it is imported
+    from prefect import settings
+
+    if settings.get_current_settings().api.url:
+        yield
+        return
+    password = f"fedfill:{secrets.token_urlsafe()}"  # other users of the machine can reach loopback
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "flows.temporary_server", str(listener.fileno())],
+            env=os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password},
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # it outlasts Ctrl-C, to hear how the flow ended
+        )
+    updates = {
+        settings.PREFECT_API_URL: url,
+        settings.PREFECT_API_AUTH_STRING: password,
+        settings.PREFECT_LOGGING_TO_API_ENABLED: False,
+    }
+    with server, settings.temporary_settings(updates):
+        try:
+            yield
+        finally:
+            from prefect.events.worker import EventsWorker
+
+            EventsWorker.drain_all()
+
+
+def await_server() -> None:
+    from prefect import settings
+    from prefect.client.orchestration import get_client
+
+    options = {"timeout": START_SECONDS}
+    with get_client(httpx_settings=options, sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise InputError(
+                f"The Prefect server at {settings.PREFECT_API_URL.value()} does not answer. Start"
+                " it, or unset PREFECT_API_URL to use a temporary one.",
+                detail=repr(error),
+            )

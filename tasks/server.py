@@ -1,0 +1,64 @@
+"""Steps that run at the coordinator."""
+
+from collections import ChainMap
+
+from fedfill.federation.round import Mail, Outcome, Round
+from fedfill.methods import fedavg
+from fedfill.methods.flick import steps
+from fedfill.methods.flick.records import Details
+from tasks.step import step
+
+
+@step(name="broadcast")
+def broadcast(at: Round) -> str:
+    return fedavg.broadcast(at)
+
+
+@step(name="aggregate")
+def aggregate(at: Round, updates: list[Mail]) -> str:
+    return fedavg.aggregate(at, _joined(updates))
+
+
+@step(name="decide")
+def decide(at: Round, updates: list[Mail]) -> str:
+    return steps.decide(at, _joined(updates))
+
+
+@step(name="prompt")
+def prompt(at: Round, decision: str, summaries: list[Mail]) -> str:
+    return steps.write_prompts(at, decision, _joined(summaries))
+
+
+@step(name="retrieve")
+def retrieve(at: Round, decision: str, script: str) -> str:
+    return steps.retrieve(at, decision, script)
+
+
+@step(name="generate")
+def generate(at: Round, script: str, matches: str) -> str:
+    return steps.generate(at, script, matches)
+
+
+@step(name="update pool")
+def update_pool(at: Round, decision: str, script: str, supply: str) -> str:
+    return steps.update_pool(at, decision, script, supply)
+
+
+@step(name="fine-tune")
+def fine_tune(at: Round, candidate: str, details: str) -> str:
+    return steps.fine_tune(at, candidate, details)
+
+
+@step(name="evaluate")
+def evaluate(at: Round, candidate: str) -> str:
+    return fedavg.evaluate(at, candidate)
+
+
+@step(name="commit")
+def commit(at: Round, outcome: str, details: str | None = None) -> None:
+    extra = at.load(details, Details).model_dump() if details else {}
+    at.commit(at.load(outcome, Outcome), extra)
+
+
+def _joined(mail: list[Mail]) -> Mail:
+    return dict(ChainMap(*mail))
