@@ -31,7 +31,7 @@ def loading(setting: str, model: str) -> Iterator[str]:
             f"{setting}: cannot load {model}. Check the name and the connection to huggingface.co;"
             " a gated model needs `hf auth login`. To work offline, run"
             " `hf download MODEL --local-dir FOLDER` on another machine and give that folder.",
-            detail=f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}",
+            detail=f"{type(error).__name__}: {error}",
         ) from error
 
 

@@ -33,6 +33,8 @@ class _Lines(logging.Handler):
 def set_up() -> None:
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if not diagnostics.is_terminal:
+        os.environ.setdefault("TQDM_DISABLE", "1")
     logger = logging.getLogger("fedfill")
     logger.handlers, logger.propagate = [_Lines()], False
     logger.setLevel(logging.INFO)

@@ -92,10 +92,10 @@ def _describe(run: Run, inputs: dict[str, str]) -> RunRecord:
 def _changed_settings(folder: RunFolder, settings: Settings, method: Method) -> list[str]:
     if not folder.exists(SETTINGS_FILE):
         return []
-    before, now = (
-        flatten(each.model_dump(exclude=set(method.ignores)))
-        for each in (folder.settings(), settings)
-    )
+    earlier = folder.settings()
+    tuned = earlier.tuning.enabled or settings.tuning.enabled
+    unread = {*method.ignores, *([] if tuned else ["tuning"])}
+    before, now = (flatten(each.model_dump(exclude=unread)) for each in (earlier, settings))
     changes = [
         f"{key} was {before.get(key)}, and is now {now.get(key)}"
         for key in sorted((before.keys() | now.keys()) - FREE_SETTINGS)

@@ -13,7 +13,7 @@ from fedfill.storage.run_folder import RunFolder
 
 
 class Member(SampleKey):
-    holders: list[str] = []  # clients that have a copy
+    holders: tuple[str, ...] = ()  # clients that have a copy
 
 
 def apply_cap(members: Sequence[Member], cap: int) -> tuple[list[Member], list[Member]]:

@@ -131,7 +131,7 @@ def update_pool(at: Round, decision_key: str, script_key: str, supply_key: str) 
     arrivals = [Member(**dict(key)) for key in supply.drawn(at.number)]
     members = _before(at).pool + arrivals
     for member in members:
-        member.holders += [name for name, ids in delivered.items() if member.id in ids]
+        member.holders += tuple(name for name, ids in delivered.items() if member.id in ids)
     pool, dropped = apply_cap(members, at.run.settings.flick.pool_per_class)
     details = Details(
         decision=decision,

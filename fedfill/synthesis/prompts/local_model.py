@@ -63,7 +63,7 @@ class LocalChatModel:
         written = self._model.generate(
             input_ids=tokens,
             attention_mask=mask,
-            past_key_values=past,
+            cache=past,
             max_new_tokens=max_tokens,
             do_sample=False,
             logits_processor=[RowSampler([chat.seed for chat in chats], temperature)],

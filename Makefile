@@ -1,0 +1,30 @@
+PYTHON ?= python3.11
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export DVC_NO_ANALYTICS := 1
+
+.PHONY: demo test lint install pocket
+
+demo: install
+	.venv/bin/dvc repro
+
+test: install
+	.venv/bin/pytest
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# Retrains the demo's models, on Debian. It takes over an hour on two cores.
+pocket: install
+	.venv/bin/pip install --quiet --editable '.[pocket]'
+	cd pocket && ../.venv/bin/dvc repro
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv. PyTorch makes this take a few minutes."
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,77 @@
+# The demo. Run folders persist, so that a killed stage resumes. When a stage's settings, data or
+# code change, --set-aside moves its old run to runs/earlier/ and starts anew.
+stages:
+  prepare:
+    cmd: fedfill demo-data data/demo
+    deps:
+      - fedfill/data
+      - fedfill/settings/presets/demo.yaml
+      - fedfill/settings/schema.py
+      - fedfill_cli/init.py
+    outs: [data/demo]
+
+  train-fedavg:
+    cmd: fedfill run --preset fedavg --params params.yaml --set-aside --out runs/fedavg
+    deps: &baseline-deps
+      - ${data.train}
+      - ${data.test}
+      - fedfill/data
+      - fedfill/federation
+      - fedfill/hardware.py
+      - fedfill/methods/fedavg.py
+      - fedfill/methods/global_state.py
+      - fedfill/seeds.py
+      - fedfill/settings
+      - fedfill/storage
+      - fedfill/training
+      - flows
+      - tasks
+    params: [seed, rounds, threads, device, data, clients, model, training, server]
+    outs:
+      - runs/fedavg: {persist: true, desc: Plain federated averaging}
+
+  train-tuned:
+    cmd: fedfill run --preset tuned --params params.yaml --set-aside --out runs/tuned
+    deps: *baseline-deps
+    params: [seed, rounds, threads, device, data, clients, model, training, server, tuning]
+    outs:
+      - runs/tuned: {persist: true, desc: The strongest baseline without synthetic data}
+
+  train-flick:
+    cmd: fedfill run --preset flick --params params.yaml --set-aside --out runs/flick
+    deps:
+      - ${data.train}
+      - ${data.test}
+      - fedfill/data
+      - fedfill/federation
+      - fedfill/hardware.py
+      - fedfill/methods
+      - fedfill/pocket_models/captioner
+      - fedfill/pocket_models/diffusion
+      - fedfill/pool
+      - fedfill/seeds.py
+      - fedfill/settings
+      - fedfill/storage
+      - fedfill/synthesis
+      - fedfill/training
+      - flows
+      - tasks
+    params: [seed, rounds, threads, device, data, clients, model, training, server,
+      flick, captioner, prompts, embedder, generator, budget]
+    outs:
+      - runs/flick: {persist: true, desc: "Flick, with its pool of synthetic images"}
+
+  report:
+    cmd: fedfill report runs/flick --baseline runs/fedavg --baseline runs/tuned --out results
+    deps: [runs/fedavg, runs/tuned, runs/flick, fedfill/report]
+    outs: [results]
+
+metrics:
+  - results/metrics.json
+
+plots:
+  - accuracy:
+      x: round
+      y:
+        results/accuracy.csv: [fedavg, tuned, flick]
+      y_label: test accuracy

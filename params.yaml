@@ -1,0 +1,77 @@
+# Settings for `dvc repro` and `fedfill run`; `fedfill check` validates them.
+# dvc.yaml picks the recipe of each stage, so leave `method` and `tuning.enabled` out of this file.
+seed: 0
+rounds: 20
+workers: 2
+threads: null  # per client; null is half the cores
+device: auto
+
+data:
+  train: data/demo/train.parquet
+  test: data/demo/test.parquet
+  classes:  # their order, and how prompts speak of them
+    zero: digit zero
+    one: digit one
+    two: digit two
+    three: digit three
+    four: digit four
+    five: digit five
+    six: digit six
+    seven: digit seven
+    eight: digit eight
+    nine: digit nine
+
+clients:
+  count: 20
+  per_round: 4
+  partition: classes  # iid, dirichlet, classes or natural
+  alpha: 0.1
+  classes_each: 2
+  within_domains: true
+
+model:
+  name: small-cnn
+  image_size: 32
+
+training:
+  epochs: 2
+  batch_size: 32
+  learning_rate: 0.01
+
+server:
+  optimiser: sgd
+  learning_rate: 1.0
+
+tuning:
+  logit_adjustment: 1.0
+  prior_smoothing: 1.0
+  average_decay: 0.8
+  group_norm: true
+
+flick:
+  images_per_class: 5
+  pool_per_class: 25
+  accuracy_threshold: 0.9
+  retrieval_threshold: 0.8
+
+captioner:
+  model: pocket:captioner
+
+prompts:
+  writer: transformers
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  base_url: null
+  template: a handwritten {subject}
+  max_tokens: 24
+
+embedder:
+  model: sentence-transformers/all-MiniLM-L6-v2
+
+generator:
+  model: pocket:diffusion
+  steps: 10
+  guidance: 2.0
+  batch_size: 50
+
+budget:
+  max_images: null

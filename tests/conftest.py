@@ -1,0 +1,166 @@
+"""Real parts that the whole suite shares: one Prefect server and a little real handwriting."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from hypothesis import settings
+
+from flows.connection import QUIET
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+# Prefect reads these when it is imported, which the test modules do.
+PREFECT_PORT = free_port()
+PREFECT_HOME = tempfile.TemporaryDirectory(prefix="fedfill-tests-")
+os.environ |= QUIET | {
+    "DVC_NO_ANALYTICS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],  # noqa: PTH120
+    "PREFECT_API_URL": f"http://127.0.0.1:{PREFECT_PORT}/api",
+    "PREFECT_HOME": PREFECT_HOME.name,
+}
+for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "PREFECT_API_KEY", "PREFECT_PROFILE"):
+    os.environ.pop(name, None)
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def eventually(condition, seconds=120):
+    """Wait until `condition` returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def serving(command, health_url):
+    def healthy():
+        assert process.poll() is None, f"{command[0]} ended"
+        try:
+            return httpx.get(health_url).is_success
+        except httpx.TransportError:
+            return False
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(healthy, 180)
+            yield
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="session")
+def prefect_api():
+    url = os.environ["PREFECT_API_URL"]
+    command = ["prefect", "server", "start", "--no-ui", "--host", "127.0.0.1"]
+    with serving([*command, "--port", str(PREFECT_PORT)], f"{url}/health"):
+        yield url
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        EventsWorker.drain_all()
+        APILogWorker.drain_all()
+
+
+def few_digits(**colours):
+    """Twelve real digits of each of three classes, from each domain."""
+    from fedfill.data.digits import COLOURS, handwritten_digits
+
+    seen, chosen = Counter(), []
+    for entry in handwritten_digits(COLOURS | colours):
+        seen[entry.label, entry.domain] += 1
+        if entry.label in ("zero", "one", "seven") and seen[entry.label, entry.domain] <= 12:
+            chosen.append(entry)
+    return chosen
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return few_digits()
+
+
+@pytest.fixture(scope="session")
+def digits_file(digits, tmp_path_factory):
+    from fedfill.data.parquet import write_parquet
+
+    path = tmp_path_factory.mktemp("data") / "digits.parquet"
+    write_parquet(digits, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def small(digits_file):
+    """Assignments that shrink the demo to a few seconds."""
+    return [
+        f"data.train={digits_file}",
+        "device=cpu",
+        "rounds=2",
+        "subflows=false",
+        "clients.count=8",
+        "clients.per_round=3",
+        "training.epochs=1",
+        "flick.images_per_class=2",
+        "flick.pool_per_class=3",
+        "prompts.writer=template",
+        "generator.steps=4",
+    ]
+
+
+@pytest.fixture(scope="session")
+def train(prefect_api, small):
+    """Run the real flow in this process, and return the run's summary."""
+    from fedfill.federation.admission import open_run
+    from fedfill.methods.registry import METHODS
+    from fedfill.settings import resolve
+    from flows.run import execute
+
+    def train(out, *assignments, recipe="flick", set_aside=False, tamper=lambda run: None):
+        chosen = resolve(["demo", *recipe.split()], assignments=[*small, *assignments])
+        with open_run(chosen, METHODS[chosen.method], out, set_aside) as run:
+            tamper(run)
+            return execute(run)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def flick_run(train, tmp_path_factory):
+    """A finished run in which every model is real. Tests must not change it."""
+    out = tmp_path_factory.mktemp("runs") / "flick"
+    train(out, "rounds=3", "subflows=true", "prompts.writer=transformers")
+    return out
+
+
+@pytest.fixture
+def fedfill(monkeypatch, capsys):
+    """Call the command in this process; return its exit status, output and diagnostics."""
+    import logging
+
+    from fedfill_cli.main import main
+
+    for attribute in ("handlers", "propagate"):  # the command changes them; have them put back
+        logger = logging.getLogger("fedfill")
+        monkeypatch.setattr(logger, attribute, getattr(logger, attribute))
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fedfill", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return call

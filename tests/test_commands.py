@@ -1,0 +1,87 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from fedfill.data.parquet import write_parquet
+from fedfill.data.simulation import read_splits
+from fedfill.settings import resolve
+from fedfill.storage.run_folder import RunFolder
+from tests.conftest import free_port
+from tests.helpers import as_options, write_folders
+
+
+def test_the_export_gives_the_reported_accuracy_in_a_new_process(flick_run, tmp_path):
+    _, _, test, _ = read_splits(RunFolder(flick_run).settings())
+    write_parquet(test.entries[::-1], tmp_path / "test.parquet")
+    command = ["fedfill", "evaluate", flick_run / "model", tmp_path / "test.parquet", "--json"]
+    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    summary = json.loads((flick_run / "summary.json").read_text())
+    assert result["count"] == len(test)
+    assert result.items() <= summary.items()
+
+
+def test_predict_agrees_with_evaluate(fedfill, flick_run, tmp_path, digits):
+    root = write_folders(tmp_path, digits[::5])
+    predictions = json.loads(fedfill("predict", flick_run / "model", root, "--json")[1])
+    accuracy = json.loads(fedfill("evaluate", flick_run, root, "--json")[1])["accuracy"]
+    right = [each["path"].split("/")[-2] == each["label"] for each in predictions]
+    assert sum(right) / len(digits[::5]) == accuracy
+    assert list(predictions[0]["scores"]) == ["zero", "one", "seven"]
+    assert sum(predictions[0]["scores"].values()) == pytest.approx(1)
+    assert f"Accuracy {accuracy:.1%}" in fedfill("evaluate", flick_run, root)[1]
+
+
+def test_check_shows_the_split_and_a_ceiling_that_the_run_keeps(fedfill, small, flick_run):
+    options = as_options([*small, "rounds=3", "prompts.writer=transformers"])
+    status, out, _ = fedfill("check", "--preset", "demo", *options)
+    summary = json.loads((flick_run / "summary.json").read_text())
+    assert status == 0
+    assert all(word in out for word in ("client-07", "seven", "At most 18 images", "54 language"))
+    assert summary["images_generated"] <= 18
+    assert summary["llm_requests"] <= 54
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --preset demo --set round=3 --out x", "Did you mean rounds?"),
+        ("run --params none.yaml --out x", "none.yaml does not exist"),
+        ("check --preset images", "data/train does not exist"),
+        ("evaluate . .", "holds no model.json"),
+        ("predict RUN missing.png [red]\x1b.png", "[red]\N{REPLACEMENT CHARACTER}.png"),
+        ("report . --baseline RUN", "is not a run folder"),
+        ("init new --train nowhere", "nowhere does not exist"),
+    ],
+)
+def test_bad_input_ends_with_status_two(fedfill, flick_run, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    status, out, err = fedfill(*(flick_run if a == "RUN" else a for a in arguments.split()))
+    assert (status, out) == (2, "")
+    assert message in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_prefect_server_that_is_down_is_named(small, tmp_path):
+    url = f"http://127.0.0.1:{free_port()}/api"
+    presets = ["--preset", "demo", "--preset", "fedavg"]
+    command = ["fedfill", "run", *presets, *as_options(small), "--out", tmp_path]
+    env = os.environ | {"PREFECT_API_URL": url}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert f"{url} does not answer" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_init_for_ones_own_images_overwrites_nothing(fedfill, tmp_path, digits):
+    scans = write_folders(tmp_path / "my scans: #1", digits[:30])
+    assert fedfill("init", tmp_path, "--train", scans)[0] == 0
+    settings = resolve(file=tmp_path / "params.yaml")
+    assert (settings.data.train, settings.prompts.writer) == (scans.name, "openai")
+    stages = subprocess.run(["dvc", "stage", "list"], cwd=tmp_path, capture_output=True, check=True)
+    assert b"train-flick" in stages.stdout
+    status, _, err = fedfill("init", tmp_path)
+    assert status == 2
+    assert "already has params.yaml" in err
+    assert resolve(file=tmp_path / "params.yaml") == settings

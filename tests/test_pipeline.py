@@ -1,0 +1,66 @@
+"""The DVC pipeline, in a project made by fedfill as installed from its wheel."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from fedfill.settings import dump_yaml, parse_yaml
+from fedfill.settings.layers import merge
+from fedfill_cli.init import project_files
+from tests.helpers import weights_of
+
+ROOT = Path(__file__).parents[1]
+SHRUNK = {
+    "rounds": 1,
+    "flick": {"images_per_class": 1},
+    "prompts": {"writer": "template"},
+    "training": {"epochs": 1},
+}
+
+
+def test_init_repro_metrics_plots_and_an_experiment(prefect_api, tmp_path):
+    site, project = tmp_path / "site", tmp_path / "project"
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site]
+    subprocess.run([*install, ROOT], check=True)
+    env = os.environ | {
+        "PYTHONPATH": str(site),
+        **{f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")},
+        **{f"GIT_{who}_EMAIL": "test@example.org" for who in ("AUTHOR", "COMMITTER")},
+    }
+
+    def call(*command, cwd=project):
+        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    call("fedfill", "init", project, cwd=tmp_path)
+    assert str(site) in call(sys.executable, "-c", "import fedfill; print(fedfill.__file__)")
+    params = project / "params.yaml"
+    params.write_text(dump_yaml(merge(parse_yaml(params.read_text(), ""), SHRUNK)))
+    call("dvc", "repro")
+    metrics = json.loads(call("dvc", "metrics", "show", "--json"))[""]["data"]
+    assert list(metrics["results/metrics.json"]["data"]) == ["fedavg", "tuned", "flick"]
+    call("dvc", "plots", "show")
+    assert "tuned" in (project / "dvc_plots/index.html").read_text()
+
+    first = weights_of(project / "runs/flick")
+    call("git", "add", "-A")
+    call("git", "commit", "-m", "Start")
+    log = call("dvc", "exp", "run", "-S", "flick.accuracy_threshold=0.5")
+    ran = [line.split("'")[1] for line in log.splitlines() if line.startswith("Running stage")]
+    assert ran == ["train-flick", "report"]
+    assert "accuracy_threshold: 0.5" in (project / "runs/flick/settings.yaml").read_text()
+    assert [weights_of(run) for run in (project / "runs/earlier").iterdir()] == [first]
+
+
+def test_the_repositorys_pipeline_is_inits_plus_code_dependencies():
+    made = project_files(None, None)
+    assert (ROOT / "params.yaml").read_text() == made["params.yaml"]
+    own, other = parse_yaml((ROOT / "dvc.yaml").read_text(), ""), parse_yaml(made["dvc.yaml"], "")
+    assert list(own["stages"]) == list(other["stages"])
+    for name, stage in own["stages"].items():
+        twin = other["stages"][name]
+        assert (stage["cmd"], stage.get("params")) == (twin["cmd"], twin.get("params"))
+        assert all((ROOT / dep).exists() for dep in set(stage["deps"]) - set(twin.get("deps", [])))

@@ -1,0 +1,173 @@
+"""Prompt writers. A scripted endpoint provokes the faults; real models do the rest."""
+
+import json
+
+import pytest
+import torch
+from werkzeug import Response
+
+from fedfill import InputError
+from fedfill.data.classes import ClassMap
+from fedfill.settings import resolve
+from fedfill.settings.schema import PromptSettings
+from fedfill.storage.store import Store
+from fedfill.synthesis.cache import Batch, Cache
+from fedfill.synthesis.naming import ClassFinder
+from fedfill.synthesis.prompts.endpoint_writer import EndpointWriter
+from fedfill.synthesis.prompts.local_model import Chat, LocalChatModel
+from fedfill.synthesis.prompts.local_writer import LocalWriter
+from fedfill.synthesis.prompts.writing import Answer, Caption, PromptDesk
+from tests.conftest import free_port, serving
+from tests.gguf_export import export_gguf
+from tests.helpers import program
+
+CLASSES = ClassMap(names=("cat", "dog", "hot_dog", "nv"), descriptions={"nv": "skin mole"})
+CAPTIONS = [Caption(client="a", text="a pencil sketch of a dog on white paper")]
+GOOD = json.dumps({"prompts": ["a cat asleep", "two cats in snow"]})
+DEMO = resolve(["demo"])
+CHAT_ROUTE = "/v1/chat/completions"
+
+
+def write(writer, settings, folder, count=2):
+    cache = Cache(Store(folder), Batch[Answer], 1)
+    desk = PromptDesk(writer, settings, ClassFinder(CLASSES), cache)
+    return desk.write(["cat"], count, CAPTIONS, seed=0, number=1)
+
+
+def completion(content, finish="stop", refusal=None):
+    message = {"role": "assistant", "content": content, "refusal": refusal}
+    return {
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 4},
+    }
+
+
+@pytest.fixture
+def endpoint(httpserver, tmp_path):
+    httpserver.expect_request("/v1/models").respond_with_json({"data": []})
+    settings = PromptSettings(base_url=httpserver.url_for("/v1"))
+    return lambda: write(EndpointWriter(settings), settings, tmp_path)
+
+
+def chat_requests(httpserver):
+    return [request.json for request, _ in httpserver.log if request.path == CHAT_ROUTE]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "label", "fault"),
+    [
+        ("Two Cats on a sofa", "cat", None),
+        ("a hot-dog with mustard", "hot_dog", None),
+        ("a close-up of a skin mole", "nv", None),
+        ("a hot dog with mustard", "dog", "does not name its class"),
+        ("a catalogue", "cat", "does not name its class"),
+        ("a cat chasing a dog", "cat", "names another class"),
+        ("", "cat", "empty"),
+    ],
+)
+def test_a_prompt_must_name_its_class_and_no_other(prompt, label, fault):
+    assert ClassFinder(CLASSES).fault(prompt, label) == fault
+
+
+@pytest.mark.parametrize("content", [GOOD, f"```json\n{GOOD}\n```", f"Here:\n```\n{GOOD}```"])
+def test_a_good_reply_is_bought_once(httpserver, endpoint, content):
+    httpserver.expect_request(CHAT_ROUTE).respond_with_json(completion(content))
+    prompts, tally = endpoint()
+    assert [prompt.text for prompt in prompts] == ["a cat asleep", "two cats in snow"]
+    assert (tally.by_model, tally.input_tokens, tally.output_tokens) == (2, 10, 4)
+    assert endpoint() == (prompts, tally)
+    (request,) = chat_requests(httpserver)
+    assert request["response_format"]["json_schema"]["strict"]
+    assert json.loads(request["messages"][1]["content"])["captions"] == [CAPTIONS[0].text]
+
+
+@pytest.mark.parametrize(
+    ("reply", "fault"),
+    [
+        (completion('{"prompts": ["a cat PARTIAL', finish="length"), "cut at the token limit"),
+        (completion('{"prompts": "a cat PARTIAL"}'), "wrong shape"),
+        (completion("a cat PARTIAL"), "wrong shape"),
+        ({"choices": []}, "wrong shape"),
+        ("<html>", "wrong shape"),
+        (completion(None), "empty"),
+        (completion(None, refusal="I cannot"), "refused"),
+        (completion('{"prompts": []}'), "too few prompts"),
+        (completion('{"prompts": ["a dog", "a dog"]}'), "does not name its class"),
+    ],
+)
+def test_a_bad_reply_is_retried_named_and_replaced(httpserver, endpoint, tmp_path, reply, fault):
+    httpserver.expect_request(CHAT_ROUTE).respond_with_json(reply)
+    prompts, tally = endpoint()
+    assert [(p.text, p.author) for p in prompts] == [("a photo of a cat", "template")] * 2
+    assert (list(tally.faults), tally.by_template) == ([fault], 2)
+    assert len(chat_requests(httpserver)) == 3
+    assert not any("PARTIAL" in file.read_text() for file in tmp_path.iterdir())
+
+
+def test_only_what_is_missing_is_asked_for_again_and_extras_are_dropped(httpserver, endpoint):
+    for texts in (["a cat", "a dog"], ["a black cat", "a third cat", "a fourth cat"]):
+        reply = completion(json.dumps({"prompts": texts}))
+        httpserver.expect_oneshot_request(CHAT_ROUTE).respond_with_json(reply)
+    assert [prompt.text for prompt in endpoint()[0]] == ["a cat", "a black cat"]
+    asked = [json.loads(r["messages"][1]["content"])["count"] for r in chat_requests(httpserver)]
+    assert asked == [2, 1]
+
+
+def test_rate_limits_and_outages_are_waited_out(httpserver, endpoint):
+    for status in (429, 503):
+        busy = Response(status=status, headers={"retry-after-ms": "5"})
+        httpserver.expect_oneshot_request(CHAT_ROUTE).respond_with_response(busy)
+    httpserver.expect_request(CHAT_ROUTE).respond_with_json(completion(GOOD))
+    assert endpoint()[1].by_model == 2
+
+
+@pytest.mark.parametrize(("status", "message"), [(401, "did not accept the key"), (400, "400")])
+def test_a_refusal_fails_at_once_without_the_key(
+    httpserver, endpoint, monkeypatch, status, message
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    body = {"error": {"message": "Incorrect key sk-secret"}}
+    httpserver.expect_request(CHAT_ROUTE).respond_with_json(body, status=status)
+    with pytest.raises(InputError, match=message) as error:
+        endpoint()
+    assert "sk-secret" not in f"{error.value} {error.value.detail}"
+    assert len(chat_requests(httpserver)) == 1
+
+
+def test_a_missing_key_or_server_is_found_before_any_request():
+    with pytest.raises(InputError, match="OPENAI_API_KEY is not set"):
+        EndpointWriter(PromptSettings())
+    with pytest.raises(InputError, match="does not answer"):
+        EndpointWriter(PromptSettings(base_url=f"http://127.0.0.1:{free_port()}/v1"))
+
+
+def test_a_real_llama_cpp_server_returns_the_structure_asked_for(tmp_path):
+    port = free_port()
+    command = [program("llama-server"), "--host", "127.0.0.1", "--port", str(port), "-c", "2048"]
+    model = export_gguf(DEMO.prompts.model, tmp_path / "model.gguf")
+    with serving([*command, "-m", model], f"http://127.0.0.1:{port}/health"):
+        settings = PromptSettings(base_url=f"http://127.0.0.1:{port}/v1", attempts=5)
+        prompts, tally = write(EndpointWriter(settings), settings, tmp_path / "cache")
+    assert len(prompts) == 2
+    assert tally.output_tokens > 0
+    assert not {"wrong shape", "too few prompts"} & tally.faults.keys()
+    # A model this small often misses the subject, but then its reply was read and judged.
+    assert tally.by_model or tally.faults.keys() - {"cut at the token limit"}
+
+
+def test_the_local_model_is_given_the_subject_and_keeps_the_style(tmp_path):
+    prompts, _ = write(LocalWriter(DEMO.prompts, torch.device("cpu")), DEMO.prompts, tmp_path, 3)
+    written = [prompt for prompt in prompts if prompt.author == "model"]
+    assert {(prompt.given, prompt.text[:5]) for prompt in written} == {("cat,", "cat, ")}
+    assert any("sketch" in prompt.text for prompt in written)
+    assert all(prompt.captions == CAPTIONS for prompt in written)
+
+
+def test_a_chat_gets_the_same_answer_in_a_batch_as_alone():
+    model = LocalChatModel(DEMO.prompts.model, torch.device("cpu"))
+    chats = [
+        Chat([{"role": "user", "content": question}], "It is", seed)
+        for question, seed in [("What colour is the sea on a calm day?", None), ("Why?", 3)]
+    ]
+    together = model.finish_lines(chats, 8, 0.7)
+    assert together == [model.finish_lines([chat], 8, 0.7)[0] for chat in chats]
