@@ -4,6 +4,20 @@ The supported interface is the `fedfill` command, the settings and the names exp
 Every other module is internal and may change.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from fedfill.errors import InputError
 
-__all__ = ["InputError"]
+if TYPE_CHECKING:
+    from fedfill.inspection.api import Pool
+
+__all__ = ["InputError", "Pool"]
+
+
+def __getattr__(name: str) -> Any:
+    # Pool brings pandas and Arrow with it, which `fedfill --help` should not wait for.
+    if name != "Pool":
+        raise AttributeError(f"module 'fedfill' has no attribute {name!r}")
+    from fedfill.inspection.api import Pool
+
+    return Pool

@@ -1,7 +1,7 @@
 """The one error that users are meant to see."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 
 class InputError(Exception):
@@ -20,6 +20,11 @@ def suggest(typed: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid spelling nearest to what was typed."""
     nearest = difflib.get_close_matches(typed, list(valid), n=1, cutoff=0)
     return f"Did you mean {nearest[0]}?" if nearest else ""
+
+
+def require_known(kind: str, name: str, valid: Collection[str]) -> None:
+    if name not in valid:
+        raise InputError(f"There is no {kind} {name}. {suggest(name, valid)}")
 
 
 def bullets(items: Sequence[str], most: int = 50) -> str:

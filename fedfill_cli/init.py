@@ -36,7 +36,9 @@ def init(
         raise InputError(f"{folder} is a file.")
     if shutil.which("git") is None:
         raise InputError("DVC needs Git, which is not installed.")
-    files = project_files(*(path and _as_seen_from(folder, path) for path in (train, test)))
+    files = project_files(
+        *(_as_seen_from(folder, path) if path else None for path in (train, test))
+    )
     if taken := [name for name in files if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was changed.")
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fedfill.errors import InputError
-from fedfill_cli import check, init, models, run, terminal
+from fedfill_cli import check, curating, init, inspecting, models, run, terminal
 
 BAD_INPUT = 2
 SYSTEM_FAILURE = 1
@@ -24,9 +24,34 @@ for command in (
     models.evaluate,
     models.predict,
     run.report,
+    run.fork,
     init.demo_data,
 ):
     app.command()(command)
+
+pool = typer.Typer(
+    help="Inspect, curate and share a run's synthetic images.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+pool.command("list")(inspecting.list_images)
+for action in (
+    inspecting.versions,
+    inspecting.show,
+    inspecting.diff,
+    inspecting.search,
+    inspecting.audit,
+    inspecting.browse,
+    inspecting.redraw,
+    curating.ban,
+    curating.bans,
+    curating.purge,
+    curating.export,
+    curating.push,
+    curating.pull,
+):
+    pool.command()(action)
+app.add_typer(pool, name="pool")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Params = Annotated[
     Path | None,
@@ -18,3 +18,8 @@ Assignments = Annotated[
     Option("--set", metavar="KEY=VALUE", help="One setting. Applied last."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+RunDir = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+RoundNumber = Annotated[
+    int | None, Option("--round", metavar="N", help="The pool after this round, not the latest.")
+]
+Everything = Annotated[bool, Option("--all", help="Also the images that have left the pool.")]

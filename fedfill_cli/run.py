@@ -1,4 +1,4 @@
-"""`fedfill run` and `fedfill report`."""
+"""`fedfill run`, `fedfill fork` and `fedfill report`."""
 
 import logging
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fedfill.settings import resolve
+from fedfill.settings import Settings, resolve
 from fedfill_cli.options import Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
 
 if TYPE_CHECKING:
+    from fedfill.federation.fork import Fork
     from fedfill.report.results import Result
 
 logger = logging.getLogger("fedfill")
@@ -32,18 +33,24 @@ def run(
     ] = False,
 ) -> None:
     """Train, or resume after the last whole round."""
-    settings = resolve(presets or (), params, assignments or ())
-    logger.info("Loading data and models for %s.", out)
-    with prefect_server():
-        from fedfill.federation.admission import open_run
-        from fedfill.methods.registry import METHODS
-        from fedfill.report.results import Result
-        from flows.run import execute
+    _train(resolve(presets or (), params, assignments or ()), out, set_aside)
 
-        with open_run(settings, METHODS[settings.method], out, set_aside) as opened:
-            await_server()
-            execute(opened)
-            _show_results([Result.read(opened.folder)], out)
+
+def fork(
+    run: Annotated[Path, Argument(help="The run to start from. It is not changed.")],
+    number: Annotated[int, Option("--round", metavar="N", help="Go on from after this round.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The new run's folder.")],
+    params: Params = None,
+    presets: Presets = None,
+    assignments: Assignments = None,
+) -> None:
+    """Go on from any round of a run, with its settings and your changes to them."""
+    from fedfill.federation.fork import Fork
+    from fedfill.storage.run_folder import RunFolder
+
+    parent = RunFolder.existing(run)
+    settings = resolve(presets or (), params, assignments or (), base=parent.settings())
+    _train(settings, out, set_aside=False, fork=Fork(parent, number))
 
 
 def report(
@@ -57,6 +64,20 @@ def report(
     from fedfill.report.comparison import write_comparison
 
     _show_results(write_comparison(run, baselines or (), out), out)
+
+
+def _train(settings: Settings, out: Path, set_aside: bool, fork: "Fork | None" = None) -> None:
+    logger.info("Loading data and models for %s.", out)
+    with prefect_server():
+        from fedfill.federation.admission import open_run
+        from fedfill.methods.registry import METHODS
+        from fedfill.report.results import Result
+        from flows.run import execute
+
+        with open_run(settings, METHODS[settings.method], out, set_aside, fork) as opened:
+            await_server()
+            execute(opened)
+            _show_results([Result.read(opened.folder)], out)
 
 
 def _show_results(results: Sequence["Result"], out: Path) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fedfill.errors import InputError
 
@@ -39,7 +40,7 @@ def prefect_server() -> Iterator[None]:
             pass_fds=[listener.fileno()],
             start_new_session=True,  # it outlasts Ctrl-C, to hear how the flow ended
         )
-    updates = {
+    updates: dict[Any, object] = {
         settings.PREFECT_API_URL: url,
         settings.PREFECT_API_AUTH_STRING: password,
         settings.PREFECT_LOGGING_TO_API_ENABLED: False,

@@ -1,6 +1,5 @@
 """The run flow, which holds the only loop over rounds."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -29,7 +28,7 @@ def run_flow(folder: str) -> dict[str, Any]:
 
 def execute(run: Run) -> dict[str, Any]:
     """Take an open run to its last round, and return its summary."""
-    name = Path(run.folder.url).name.replace("{", "{{").replace("}", "}}")
+    name = run.folder.path.name.replace("{", "{{").replace("}", "}}")
     return run_flow.with_options(task_runner=_workers(run), flow_run_name=name)(run.folder.url)
 
 

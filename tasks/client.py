@@ -12,7 +12,8 @@ def train(at: Round, clients: list[str], global_model: str) -> Mail:
 
 @step(name="summarise")
 def summarise(at: Round, updates: Mail) -> Mail:
-    return at.call("summarise", updates)
+    purged = at.stock().purged_clients
+    return at.call("summarise", {name: key for name, key in updates.items() if name not in purged})
 
 
 @step(name="compensate")

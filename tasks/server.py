@@ -5,7 +5,9 @@ from collections import ChainMap
 from fedfill.federation.round import Mail, Outcome, Round
 from fedfill.methods import fedavg
 from fedfill.methods.flick import steps
-from fedfill.methods.flick.records import Details
+from fedfill.methods.flick.records import Update
+from fedfill.pool.versions import keep_versions
+from fedfill.storage.records import PoolChange
 from tasks.step import step
 
 
@@ -45,8 +47,8 @@ def update_pool(at: Round, decision: str, script: str, supply: str) -> str:
 
 
 @step(name="fine-tune")
-def fine_tune(at: Round, candidate: str, details: str) -> str:
-    return steps.fine_tune(at, candidate, details)
+def fine_tune(at: Round, candidate: str, update: str) -> str:
+    return steps.fine_tune(at, candidate, update)
 
 
 @step(name="evaluate")
@@ -55,9 +57,17 @@ def evaluate(at: Round, candidate: str) -> str:
 
 
 @step(name="commit")
-def commit(at: Round, outcome: str, details: str | None = None) -> None:
-    extra = at.load(details, Details).model_dump() if details else {}
-    at.commit(at.load(outcome, Outcome), extra)
+def commit(at: Round, outcome: str, update: str | None = None) -> None:
+    if update is None:
+        at.commit(at.load(outcome, Outcome), PoolChange(), {})
+    else:
+        done = at.load(update, Update)
+        at.commit(at.load(outcome, Outcome), done.change, done.details.model_dump())
+
+
+@step(name="version")
+def version(at: Round) -> None:
+    keep_versions(at.run.folder, at.run.settings.history)
 
 
 def _joined(mail: list[Mail]) -> Mail:

@@ -1,6 +1,9 @@
 """Real parts that the whole suite shares: one Prefect server and a little real handwriting."""
 
+import json
 import os
+import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,12 +11,14 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from hypothesis import settings
 
 from flows.connection import QUIET
+from tests.helpers import HOSTILE, MARKED, mark, program
 
 
 def free_port():
@@ -25,6 +30,7 @@ def free_port():
 PREFECT_PORT = free_port()
 PREFECT_HOME = tempfile.TemporaryDirectory(prefix="fedfill-tests-")
 os.environ |= QUIET | {
+    "AWS_EC2_METADATA_DISABLED": "true",
     "DVC_NO_ANALYTICS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],  # noqa: PTH120
@@ -61,7 +67,7 @@ def serving(command, health_url):
             eventually(healthy, 180)
             yield
         finally:
-            process.terminate()
+            process.kill()
 
 
 @pytest.fixture(scope="session")
@@ -164,3 +170,55 @@ def fedfill(monkeypatch, capsys):
         return ending.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def marked_run(train, tmp_path_factory):
+    """A real run in which each caption ends in hostile text and a mark of its client."""
+    from dataclasses import replace
+
+    from fedfill.methods.flick.client import summarise
+
+    def marking(client, update):
+        reply = summarise(client, update)
+        marked = [f"{text} {HOSTILE} {mark(client.name)}" for text in reply.fields["captions"]]
+        return replace(reply, fields={"captions": marked})
+
+    out = tmp_path_factory.mktemp("runs") / "marked"
+    with pytest.MonkeyPatch.context() as patch:
+        train(
+            out,
+            *MARKED,
+            tamper=lambda run: patch.setitem(run.method.operations, "summarise", marking),
+        )
+    return out
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    """Copy a shared run, so that a test may change it."""
+    return lambda run, name="run": shutil.copytree(run, tmp_path / name)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real SeaweedFS server with a bucket `pools`. Its keys go into the environment."""
+    import s3fs
+
+    home, key, secret = tmp_path_factory.mktemp("seaweed"), "tester", secrets.token_hex()
+    identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}]}
+    (home / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
+    ports = {part: free_port() for part in ("master", "volume", "filer", "s3")}
+    command = [program("weed"), "server", f"-dir={home}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"]
+    command += ["-s3", f"-s3.config={home / 's3.json'}", "-s3.port.iceberg=0"]
+    for part, port in ports.items():
+        command += [f"-{part}.port={port}", f"-{part}.port.grpc={free_port()}"]
+    url = f"http://127.0.0.1:{ports['s3']}"
+    with serving(command, f"{url}/healthz"), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ACCESS_KEY_ID", key)
+        patch.setenv("AWS_SECRET_ACCESS_KEY", secret)
+        files = s3fs.S3FileSystem(endpoint_url=url, use_listings_cache=False)
+        files.mkdir("pools")
+        files.pipe("pools/ready", b"yes")
+        yield SimpleNamespace(url=url, files=files)

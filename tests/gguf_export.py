@@ -7,7 +7,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 def export_gguf(name, path):
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(name),
+        AutoTokenizer.from_pretrained(name),
+    )
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)

@@ -2,8 +2,31 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
+
+HOSTILE = "<img src=x onerror=window.hacked=1>{{7*191}}\x1b[2J"
+MARKED = ("rounds=3", "prompts.writer=transformers", "flick.retrieval_threshold=1")
+
+
+def mark(client):
+    return f"secret{client[-2:]}"
+
+
+def git(*arguments, cwd):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    return call("git", *identity, *arguments, cwd=cwd)
+
+
+def call(*command, cwd=None, env=None):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def weights_of(run):

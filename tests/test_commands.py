@@ -55,7 +55,9 @@ def test_check_shows_the_split_and_a_ceiling_that_the_run_keeps(fedfill, small, 
         ("init new --train nowhere", "nowhere does not exist"),
     ],
 )
-def test_bad_input_ends_with_status_two(fedfill, flick_run, tmp_path, monkeypatch, arguments, message):
+def test_bad_input_ends_with_status_two(
+    fedfill, flick_run, tmp_path, monkeypatch, arguments, message
+):
     monkeypatch.chdir(tmp_path)
     status, out, err = fedfill(*(flick_run if a == "RUN" else a for a in arguments.split()))
     assert (status, out) == (2, "")

@@ -23,7 +23,7 @@ def test_each_round_is_a_subflow_whose_graph_has_flicks_edges(prefect_api, flick
 
     def all_tasks():
         found = read(prefect_api, "task_runs", flow_runs={"id": {"any_": [rounds[0]["id"]]}})
-        return found if len(found) == 19 else None
+        return found if len(found) == 20 else None
 
     tasks = eventually(all_tasks)
     names = {task["id"]: task["name"].rsplit("-", 1)[0] for task in tasks}
@@ -38,7 +38,7 @@ def test_each_round_is_a_subflow_whose_graph_has_flicks_edges(prefect_api, flick
         "broadcast > train > aggregate > fine-tune > evaluate > commit",
         "train > summarise > prompt",
         "train > decide > prompt > retrieve > generate > update pool > fine-tune",
-        "generate > compensate > commit",
+        "generate > compensate > commit > version",
     ]
     for steps in (chain.split(" > ") for chain in chains):
         assert set(zip(steps, steps[1:], strict=False)) <= edges  # noqa: RUF007

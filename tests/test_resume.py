@@ -15,13 +15,9 @@ from fedfill.synthesis.backends import Backends
 from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.prompts.local_writer import LocalWriter
 from tests.conftest import eventually
-from tests.helpers import as_options, weights_of
+from tests.helpers import as_options, snapshot, weights_of
 
 LIKE_FLICK_RUN = ("rounds=3", "prompts.writer=transformers")
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_killed_command_resumes_to_the_same_bytes_and_leaves_no_server(
@@ -81,9 +77,7 @@ def test_a_disk_that_keeps_filling_costs_nothing_twice(train, tmp_path, flick_ru
     assert pd.read_parquet(tmp_path / "pool").equals(pd.read_parquet(flick_run / "pool"))
 
 
-def test_more_rounds_extend_a_run_even_after_it_and_its_data_moved(
-    train, tmp_path, digits_file
-):
+def test_more_rounds_extend_a_run_even_after_it_and_its_data_moved(train, tmp_path, digits_file):
     adam = ["server.optimiser=adam", "server.learning_rate=0.01"]
     train(tmp_path / "whole", "rounds=4", *adam, recipe="tuned")
     train(tmp_path / "start", "rounds=2", *adam, recipe="tuned")

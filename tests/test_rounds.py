@@ -13,9 +13,10 @@ import torch
 from fedfill.data.images import decode
 from fedfill.data.parquet import write_parquet
 from fedfill.methods import fedavg
-from fedfill.methods.flick.records import PROMPTS_FILE, Details, Script
+from fedfill.methods.flick.records import Details, Script
+from fedfill.pool.ledger import Ledger
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
+from fedfill.storage.run_folder import PROMPTS_FILE, RunFolder
 from tests.conftest import few_digits
 from tests.helpers import weights_of, write_folders
 
@@ -34,11 +35,11 @@ def test_a_run_folder_holds_what_it_promises(flick_run):
 
 def test_images_that_leave_the_pool_stay_in_its_files(train, tmp_path):
     train(tmp_path, "rounds=3", "flick.retrieval_threshold=1", "clients.per_round=8")
-    rounds = [Details.of(RunFolder(tmp_path), number) for number in (1, 2, 3)]
-    dropped = {each for details in rounds for each in details.dropped}
+    folder = RunFolder(tmp_path)
+    dropped = {each for manifest in folder.manifests() for each in manifest.pool.dropped}
     stored = set(pd.read_parquet(tmp_path / "pool")["id"])
     assert dropped
-    assert stored - dropped == {member.id for member in rounds[-1].pool}
+    assert stored - dropped == {member.id for member in Ledger().advance(folder, 3).pool()}
 
 
 def test_clients_train_on_what_they_received_and_never_get_an_image_twice(
@@ -61,7 +62,7 @@ def test_clients_train_on_what_they_received_and_never_get_an_image_twice(
     for number in range(1, 5):
         for (round_number, client), extra in counts.items():
             assert round_number != number or extra == len(received.get(client, []))
-        for client, ids in Details.of(RunFolder(tmp_path), number).delivered.items():
+        for client, ids in RunFolder(tmp_path).manifest(number).pool.delivered.items():
             received.setdefault(client, []).extend(ids)
     assert summary["images_reused"] > 0
     assert max(counts.values()) > 0
@@ -76,7 +77,8 @@ def test_when_nobody_is_weak_nothing_is_written_drawn_or_sent(train, tmp_path):
     train(tmp_path, "flick.accuracy_threshold=0", "prompts.writer=transformers")
     first, second = (Details.of(RunFolder(tmp_path), number) for number in (1, 2))
     assert first.writing.requests > 0
-    assert (second.decision.weak, second.delivered, second.writing.requests) == ({}, {}, 0)
+    delivered = RunFolder(tmp_path).manifest(2).pool.delivered
+    assert (second.decision.weak, delivered, second.writing.requests) == ({}, {}, 0)
     assert second.supply.ordered == first.supply.ordered
 
 
@@ -86,7 +88,9 @@ def test_without_compensation_and_fine_tuning_flick_is_its_base(train, tmp_path,
     off = ["flick.compensate=false", "flick.fine_tune=false"]
     train(tmp_path / "off", *off, recipe=f"{base} flick")
     train(tmp_path / "on", off[0], recipe=f"{base} flick")
-    assert weights_of(tmp_path / "base") == weights_of(tmp_path / "off") != weights_of(tmp_path / "on")
+    assert (
+        weights_of(tmp_path / "base") == weights_of(tmp_path / "off") != weights_of(tmp_path / "on")
+    )
 
 
 def test_workers_and_subflows_change_no_byte_but_the_seed_does(train, tmp_path, flick_run):
@@ -136,7 +140,7 @@ def test_clients_with_no_one_and_five_images(train, tmp_path, digits):
     train(tmp_path / "run", *sources)
     manifest = RunFolder(tmp_path / "run").manifest(1)
     assert (manifest.excluded, manifest.skipped) == ({"none": "no images"}, False)
-    assert set(manifest.details["delivered"]) == {"one", "five"}
+    assert set(manifest.pool.delivered) == {"one", "five"}
 
 
 def test_nothing_accumulates_over_fifty_rounds(train, tmp_path, monkeypatch):

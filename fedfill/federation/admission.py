@@ -6,52 +6,64 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fedfill.errors import InputError, bullets
-from fedfill.federation.round import tidy
+from fedfill.federation.fork import Fork
+from fedfill.federation.parcels import restock
 from fedfill.federation.run import OPEN_RUNS, Method, Run
 from fedfill.model_files import digest_files
 from fedfill.pool.samples import write_samples
 from fedfill.settings import Settings
 from fedfill.settings.layers import flatten
-from fedfill.storage.records import RunRecord
+from fedfill.storage.history.repository import require_git
+from fedfill.storage.lock import sole_writer
+from fedfill.storage.records import ForkPoint, RunRecord
 from fedfill.storage.run_folder import RUN_FILE, SETTINGS_FILE, RunFolder, pool_file
 
-LOCK_FILE = ".lock"
 EARLIER_FOLDER = "earlier"
 PACKAGE = Path(__file__).parents[1]
+ONLY_READERS = {"report", "inspection", "curation", "browser"}  # their code shapes no result
 
 # These do not shape the result. Data counts by its content, so it may move.
 FREE_SETTINGS = {
     "rounds", "workers", "subflows", "data.train", "data.test", "generator.gallery",
     "prompts.api_key_env", "prompts.timeout", "prompts.price_per_million_tokens",
     "generator.api_key_env", "generator.timeout", "generator.price_per_image",
+    "scorer.model", "history.enabled", "history.keep_checkpoints",
 }  # fmt: skip
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_run(settings: Settings, method: Method, out: Path, set_aside: bool) -> Iterator[Run]:
+def open_run(
+    settings: Settings, method: Method, out: Path, set_aside: bool, fork: Fork | None = None
+) -> Iterator[Run]:
     """Load everything, then start the run in `out` or resume it.
 
     With `set_aside`, a run of other settings, data or code moves away instead of being an error.
     """
     out = out.expanduser().resolve()
     folder = RunFolder(out)
-    if out.is_file() or (_contents(folder) and not folder.exists(RUN_FILE)):
+    if out.is_file() or (folder.names() and not folder.exists(RUN_FILE)):
         raise InputError(f"{out} holds other files than a run's. Choose a new or empty folder.")
-    with _sole_writer(out):
+    if settings.history.enabled:
+        require_git()
+    if fork:
+        fork.check(settings)
+        if folder.exists(RUN_FILE) and folder.record().forked_from != fork.point:
+            raise InputError(f"{out} holds another run, which is left as it is. Change --out.")
+    with sole_writer(out):
         if not set_aside:
             _refuse(out, _changed_settings(folder, settings, method))  # before the slow loading
         run = Run.load(folder, settings, method)
-        record = _describe(run, method.prepare(run))
+        record = _describe(run, method.prepare(run), fork.point if fork else None)
         changes = _changed_settings(folder, settings, method) + _changed_inputs(folder, record)
         if not set_aside:
             _refuse(out, changes)
         elif changes or (folder.exists(RUN_FILE) and folder.record().code != record.code):
             _move_aside(out, changes or ["fedfill's code"])
+        if fork and not folder.exists(RUN_FILE):
+            fork.start(run, record)
         _begin(run, record)
         OPEN_RUNS[folder.url] = run
         try:
@@ -60,32 +72,15 @@ def open_run(settings: Settings, method: Method, out: Path, set_aside: bool) -> 
             del OPEN_RUNS[folder.url]
 
 
-@contextmanager
-def _sole_writer(out: Path) -> Iterator[None]:
-    # The lock lies beside the folder: the folder may be moved, or be a DVC output, while it holds.
-    lock = FileLock(out.with_name(f".{out.name}{LOCK_FILE}"), blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another run is writing into {out}. Wait, or change --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _contents(folder: RunFolder) -> list[str]:
-    return [name for name in folder.names() if not name.startswith(".")]
-
-
-def _describe(run: Run, inputs: dict[str, str]) -> RunRecord:
-    code = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "report")
+def _describe(run: Run, inputs: dict[str, str], forked_from: ForkPoint | None) -> RunRecord:
+    code = (p for p in PACKAGE.rglob("*.py") if p.relative_to(PACKAGE).parts[0] not in ONLY_READERS)
     return RunRecord(
         classes=run.data.classes,
         clients=run.data.holdings(),
         images_skipped=run.data.skipped,
         inputs={"data": run.data.fingerprint, **inputs},
         code=digest_files(code),
+        forked_from=forked_from,
     )
 
 
@@ -141,5 +136,5 @@ def _begin(run: Run, record: RunRecord) -> None:
     write_samples(folder, 0, [])  # so that every run's pool opens as a table
     done = folder.rounds_done()
     folder.remove(pool_file(done + 1))
-    if done:
-        tidy(folder, done)
+    folder.round(done).remove("scratch")
+    restock(run)

@@ -1,23 +1,32 @@
 """Synthetic images that a client has received. They are kept by round, so a retry adds none."""
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import NDArray
 
 from fedfill.data.images import Pixels
 from fedfill.federation.client import Client
 from fedfill.storage.message import Message
+from fedfill.storage.store import Store
+
+INBOX = "received"
+
+
+def parcel_name(round_number: int) -> str:
+    return f"{round_number:06}.safetensors"
 
 
 def receive(client: Client, parcel: Message) -> Message:
-    parcel.write(client.state / "received", _name(client.round))
+    parcel.write(client.state / INBOX, parcel_name(client.round))
     return Message()
 
 
-def training_images(client: Client) -> tuple[Pixels, NDArray[np.int64]]:
-    """The client's real images, then all that it received in earlier rounds."""
-    inbox = client.state / "received"
-    inbox.remove(_name(client.round))  # from a try of this round that never counted
-    parcels = [Message.read(inbox, name).tensors for name in inbox.names()]
+def training_images(client: Client, withdrawn: Collection[str]) -> tuple[Pixels, NDArray[np.int64]]:
+    """The client's real images, then all that it received in earlier rounds and may still use."""
+    inbox = client.state / INBOX
+    inbox.remove(parcel_name(client.round))  # from a try of this round that never counted
+    parcels = [parcel.tensors for parcel in discard(inbox, set(withdrawn))]
     real = client.data.train
     return (
         np.concatenate([real.pixels, *(parcel["pixels"].numpy() for parcel in parcels)]),
@@ -25,5 +34,19 @@ def training_images(client: Client) -> tuple[Pixels, NDArray[np.int64]]:
     )
 
 
-def _name(round_number: int) -> str:
-    return f"{round_number:06}.safetensors"
+def discard(inbox: Store, unwanted: Collection[str]) -> list[Message]:
+    """Delete these images for good, and return the parcels that are left."""
+    parcels = []
+    for name in inbox.names():
+        parcel = Message.read(inbox, name)
+        ids = parcel.fields["ids"]
+        rows = [row for row, each in enumerate(ids) if each not in unwanted]
+        if not rows:
+            inbox.remove(name)
+            continue
+        if len(rows) < len(ids):
+            tensors = {part: tensor[rows] for part, tensor in parcel.tensors.items()}
+            parcel = Message(tensors, {"ids": [ids[row] for row in rows]})
+            parcel.write(inbox, name)
+        parcels.append(parcel)
+    return parcels

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 from fedfill.federation.client import Client
 from fedfill.federation.run import OPEN_RUNS, Run
 from fedfill.hardware import ALL_THREADS, use_threads
+from fedfill.pool.stock import Stock, take_stock
 from fedfill.seeds import derive_seed
 from fedfill.storage.message import Message
-from fedfill.storage.records import RoundRecord
-from fedfill.storage.run_folder import CHECKPOINT_FILE, MANIFEST_FILE, RunFolder
+from fedfill.storage.records import PoolChange, RoundRecord
+from fedfill.storage.run_folder import CHECKPOINT_FILE, MANIFEST_FILE
 from fedfill.storage.store import Record, Store
 
 # A client's name, and the key of a message to or from it.
@@ -74,6 +75,9 @@ class Round:
     def read(self, key: str) -> Message:
         return Message.read(self.scratch, key)
 
+    def stock(self) -> Stock:
+        return self.load("stock.json", Stock)
+
     def previous_state(self) -> Message:
         if self.number == 1:
             return self.run.method.initial_state(self.run)
@@ -89,8 +93,10 @@ class Round:
             f"timings/{name}-{part}", Timing(step=name, seconds=time.perf_counter() - started)
         )
 
-    def sample_cohort(self) -> list[str]:
-        names = list(self.run.data.clients)
+    def open(self) -> list[str]:
+        """Apply new bans to the pool, and return the clients that take part."""
+        folder, names = self.run.folder, list(self.run.data.clients)
+        self.save("stock", take_stock(folder, self.run.ledger.advance(folder, self.number - 1)))
         random = np.random.default_rng(self.seed("cohort"))
         chosen = random.choice(len(names), self.run.settings.clients.per_round, replace=False)
         cohort = [names[index] for index in sorted(chosen)]
@@ -107,7 +113,7 @@ class Round:
                 name=name,
                 round=self.number,
                 data=run.data.clients[name],
-                state=run.folder / "clients" / slug,
+                state=run.folder.client(name),
                 settings=run.settings,
                 classifier=run.classifier,
                 backends=run.backends,
@@ -117,8 +123,10 @@ class Round:
                 replies[name] = self.post(f"{operation}/{slug}", reply)
         return replies
 
-    def commit(self, outcome: Outcome, details: dict[str, Any]) -> None:
-        opening = self.load("opening.json", Opening)
+    def commit(self, outcome: Outcome, change: PoolChange, details: dict[str, Any]) -> None:
+        opening, stock = self.load("opening.json", Opening), self.stock()
+        size = len(stock.pool) + len(change.added) - len(change.dropped)
+        curation = {"withdrawn": stock.newly_withdrawn, "bans": stock.new_bans, "size": size}
         seconds: Counter[str] = Counter()
         for name in (self.scratch / "timings").names():
             timing = self.load(f"timings/{name}", Timing)
@@ -129,13 +137,8 @@ class Round:
             **dict(outcome),
             seconds=time.time() - opening.started,
             seconds_by_step=seconds,
+            pool=change.model_copy(update=curation),
             details=details,
         )
         self.files.save(MANIFEST_FILE, manifest)
-        tidy(self.run.folder, self.number)
-
-
-def tidy(folder: RunFolder, number: int) -> None:
-    """Remove what a committed round has made needless."""
-    folder.round(number).remove("scratch")
-    folder.round(number - 1).remove(CHECKPOINT_FILE)
+        self.files.remove("scratch")

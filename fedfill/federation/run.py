@@ -1,13 +1,14 @@
 """A run in progress: its settings, data and models, loaded once per process."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fedfill.data.simulation import SimulatedData, simulate
 from fedfill.errors import InputError
 from fedfill.federation.client import Operation
 from fedfill.hardware import choose_device
+from fedfill.pool.ledger import Ledger
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import RunFolder
@@ -37,6 +38,7 @@ class Run:
     data: SimulatedData
     classifier: Classifier
     backends: Backends
+    ledger: Ledger = field(default_factory=Ledger)  # advanced as each round opens
 
     @classmethod
     def load(cls, folder: RunFolder, settings: Settings, method: Method) -> Self:

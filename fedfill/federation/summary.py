@@ -5,6 +5,7 @@ from typing import Any
 
 from fedfill.federation.run import Run
 from fedfill.hardware import ALL_THREADS, use_threads
+from fedfill.pool.versions import keep_versions
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import CHECKPOINT_FILE, SUMMARY_FILE
 
@@ -25,4 +26,5 @@ def finish(run: Run) -> dict[str, Any]:
         **run.method.export(run, state),
     }
     run.folder.write(SUMMARY_FILE, json.dumps(summary, indent=1).encode())
+    keep_versions(run.folder, run.settings.history)
     return summary

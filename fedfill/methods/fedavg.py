@@ -12,7 +12,7 @@ from fedfill.federation.round import Mail, Outcome, Round
 from fedfill.federation.run import Method, Run
 from fedfill.methods.global_state import GlobalState
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import CHECKPOINT_FILE
+from fedfill.storage.run_folder import CHECKPOINT_FILE, MODEL_FOLDER
 from fedfill.training import aggregation, metrics
 from fedfill.training.classifier import Weights
 from fedfill.training.export import save_model
@@ -28,7 +28,7 @@ class Candidate(BaseModel):
 
 
 def train(client: Client, request: Message) -> Message:
-    pixels, labels = inbox.training_images(client)
+    pixels, labels = inbox.training_images(client, request.fields["withdrawn"])
     if not len(labels):
         return Message(fields={"count": 0})
     classifier = client.classifier.with_weights(request.tensors)
@@ -47,7 +47,8 @@ def validate(client: Client, request: Message) -> Message:
 
 
 def broadcast(at: Round) -> str:
-    return at.post("global", Message(GlobalState.from_message(at.previous_state()).weights))
+    weights = GlobalState.from_message(at.previous_state()).weights
+    return at.post("global", Message(weights, {"withdrawn": at.stock().withdrawn}))
 
 
 def screen(at: Round, updates: Mail) -> tuple[Mail, dict[str, str]]:
@@ -86,7 +87,9 @@ def evaluate(at: Round, candidate_key: str) -> str:
     with at.step("evaluate"):
         run, candidate = at.run, at.load(candidate_key, Candidate)
         state = GlobalState.from_message(at.read(candidate.state))
-        if run.settings.tuning.enabled and not candidate.skipped:
+        if not run.settings.tuning.enabled:
+            state = replace(state, average={})  # a fork may have inherited one
+        elif not candidate.skipped:
             decay = run.settings.tuning.average_decay
             average = aggregation.moving_average(state.served, state.weights, decay, state.updates)
             state = replace(state, average=average)
@@ -100,7 +103,7 @@ def evaluate(at: Round, candidate_key: str) -> str:
 def export(run: Run, checkpoint: Message) -> dict[str, Any]:
     weights = GlobalState.from_message(checkpoint).served
     classifier = run.classifier.with_weights(weights)
-    save_model(classifier, run.folder / "model")
+    save_model(classifier, run.folder / MODEL_FOLDER)
     evaluation = metrics.evaluate(classifier, run.data.test)
     return evaluation.model_dump() | {"validation_accuracy": _validation_accuracy(run, weights)}
 

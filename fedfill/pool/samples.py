@@ -2,10 +2,12 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
@@ -15,6 +17,7 @@ from fedfill.synthesis.generators.drawing import Order, Origin
 from fedfill.synthesis.prompts.writing import Caption, Prompt
 
 FORMAT = b"1"
+ROWS_PER_GROUP = 100  # showing one picture reads its group, not its whole file
 SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -65,6 +68,9 @@ class Sample(Origin, Order):
             **dict(origin),
         )
 
+    def as_row(self) -> dict[str, Any]:
+        return self.model_dump() | {"image": {"bytes": self.png, "path": f"{self.id}.png"}}
+
 
 class SampleKey(BaseModel):
     """Enough to find a sample, and to count it by class."""
@@ -75,26 +81,44 @@ class SampleKey(BaseModel):
 
 
 def write_samples(folder: RunFolder, number: int, samples: Sequence[Sample]) -> None:
-    rows = [s.model_dump() | {"image": {"bytes": s.png, "path": f"{s.id}.png"}} for s in samples]
+    rows = [sample.as_row() for sample in samples]
+    write_table(folder, number, pa.Table.from_pylist(rows, SCHEMA))
+
+
+def write_table(folder: RunFolder, number: int, table: pa.Table) -> None:
     stream = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), stream)
+    pq.write_table(table, stream, row_group_size=ROWS_PER_GROUP, write_page_checksum=True)
     folder.write(pool_file(number), stream.getvalue())
 
 
-def read_table(folder: RunFolder, number: int) -> pa.Table:
-    key = pool_file(number)
-    try:
-        table = pq.ParquetFile(pa.BufferReader(folder.read(key))).read()
-    except (pa.ArrowException, OSError) as error:
-        raise folder.damaged(key, error) from None
-    if (version := (table.schema.metadata or {}).get(b"fedfill.format")) != FORMAT:
-        raise folder.damaged(key, f"format {version!r} is not one that this fedfill reads")
-    return table
+def read_table(folder: RunFolder, number: int, columns: list[str] | None = None) -> pa.Table:
+    with _opened(folder, number) as file:
+        return file.read(columns, use_threads=False)
 
 
 def read_samples(folder: RunFolder, keys: Iterable[SampleKey]) -> list[Sample]:
     keys = list(keys)
     rows: dict[str, dict[str, Any]] = {}
     for number in {key.round for key in keys}:
-        rows |= {row["id"]: row for row in read_table(folder, number).to_pylist()}
+        wanted = pa.array([key.id for key in keys if key.round == number])
+        with _opened(folder, number) as file:
+            ids = file.read(["id"], use_threads=False)["id"]
+            places = pc.index_in(wanted, ids).to_pylist()
+            if None in places:
+                raise folder.damaged(pool_file(number), "it lacks images that its round drew")
+            table = file.read_row_groups(sorted({place // ROWS_PER_GROUP for place in places}))
+        rows |= {row["id"]: row for row in table.filter(pc.is_in(table["id"], wanted)).to_pylist()}
     return [Sample(**rows[key.id], png=rows[key.id]["image"]["bytes"]) for key in keys]
+
+
+@contextmanager
+def _opened(folder: RunFolder, number: int) -> Iterator[pq.ParquetFile]:
+    key = pool_file(number)
+    try:
+        with folder.open(key) as stream:
+            file = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
+            if (file.schema_arrow.metadata or {}).get(b"fedfill.format") != FORMAT:
+                raise folder.damaged(key, "another program wrote it, or a newer fedfill")
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise folder.damaged(key, error) from None

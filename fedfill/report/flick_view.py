@@ -4,10 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
-from fedfill.methods.flick.records import PROMPTS_FILE, Details, Script
+from fedfill.methods.flick.records import Details, Script
+from fedfill.pool.bans import erased_images
+from fedfill.pool.ledger import Ledger
 from fedfill.pool.samples import read_samples
-from fedfill.report.pictures import thumbnail
-from fedfill.storage.run_folder import RunFolder
+from fedfill.report.thumbnails import thumbnail
+from fedfill.storage.run_folder import PROMPTS_FILE, RunFolder
 from fedfill.synthesis.prompts.writing import Caption, Prompt
 
 PROMPTS_SHOWN = 12
@@ -33,19 +35,21 @@ class FlickView:
     def read(cls, folder: RunFolder) -> Self:
         rounds = [Details.model_validate(manifest.details) for manifest in folder.manifests()]
         received: dict[str, Counter[str]] = {}
-        for details in rounds:
-            labels = {key.id: key.label for key in details.supply.by_prompt if key}
-            for client, ids in details.delivered.items():
-                received.setdefault(client, Counter()).update(labels[each] for each in ids)
+        erased = erased_images(folder)
+        for each, life in Ledger().advance(folder, len(rounds)).lives.items():
+            for client in () if life.withdrawn or each in erased else life.holders:
+                received.setdefault(client, Counter())[life.label] += 1
         busy = [n for n, details in enumerate(rounds, start=1) if any(details.supply.by_prompt)]
         shown = sorted({busy[0], busy[len(busy) // 2], busy[-1]}) if busy else []
-        return cls(rounds, received, [_story(folder, n, rounds[n - 1]) for n in shown])
+        return cls(rounds, received, [_story(folder, n, rounds[n - 1], erased) for n in shown])
 
 
-def _story(folder: RunFolder, number: int, details: Details) -> Story:
+def _story(folder: RunFolder, number: int, details: Details, erased: set[str]) -> Story:
     script = folder.round(number).load(PROMPTS_FILE, Script)
     pairs = [
-        (p, key) for p, key in zip(script.prompts, details.supply.by_prompt, strict=True) if key
+        (prompt, key)
+        for prompt, key in zip(script.prompts, details.supply.by_prompt, strict=True)
+        if prompt.text and key and key.id not in erased
     ]
     chosen = pairs[:: max(1, len(pairs) // PROMPTS_SHOWN)][:PROMPTS_SHOWN]
     samples = read_samples(folder, (key for _, key in chosen))

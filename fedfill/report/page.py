@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedfill.report.chart import accuracy_chart
 from fedfill.report.flick_view import FlickView
-from fedfill.report.pictures import accuracy_chart
 from fedfill.report.progress_lines import round_notes
 from fedfill.report.results import Result
 from fedfill.storage.run_folder import REPORT_FILE, RunFolder

@@ -27,11 +27,13 @@ def log_round(manifest: RoundRecord, rounds: int) -> None:
         supply = details.supply
         parts.append(f"drew {len(supply.drawn(manifest.round)):2}")
         parts.append(f"reused {len(supply.reused(manifest.round)):2}")
-        parts.append(f"pool {len(details.pool)}")
+        parts.append(f"pool {manifest.pool.size}")
         if details.writing.by_template:
             parts.append(f"{details.writing.by_template} prompts from the template")
         if short := supply.by_prompt.count(None):
             parts.append(f"{short} images short")
+    if withdrawn := manifest.pool.withdrawn:
+        parts.append(f"{len(withdrawn)} withdrawn")
     logger.info("  ".join(parts))
     for note in round_notes(manifest):
         logger.warning(note)

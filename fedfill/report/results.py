@@ -1,12 +1,11 @@
 """A finished run's summary, under the name that reports give it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Self
 
 from fedfill.errors import InputError
-from fedfill.storage.run_folder import SUMMARY_FILE, RunFolder
+from fedfill.storage.run_folder import RunFolder
 
 HEADLINE = ("accuracy", "mean_domain_accuracy", "balanced_accuracy", "auroc", "images_generated")
 
@@ -20,13 +19,9 @@ class Result:
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
         folder.record()
-        try:
-            summary = json.loads(folder.read(SUMMARY_FILE)) if folder.exists(SUMMARY_FILE) else {}
-        except ValueError as error:
-            raise folder.damaged(SUMMARY_FILE, error) from None
-        if summary.get("rounds") != folder.rounds_done():
+        if not folder.finished():
             raise InputError(f"The run in {folder.url} has not finished. Run its command again.")
-        return cls(PurePath(folder.url).name, folder, summary)
+        return cls(PurePath(folder.url).name, folder, folder.summary())
 
     def notes(self) -> list[str]:
         """Whatever went less well than the accuracy alone would suggest."""

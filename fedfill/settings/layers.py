@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from fedfill.errors import InputError, bullets, suggest
 from fedfill.settings.schema import Section, Settings
@@ -21,9 +22,12 @@ Layer = dict[str, Any]
 
 
 def resolve(
-    presets: Sequence[str] = (), file: Path | None = None, assignments: Sequence[str] = ()
+    presets: Sequence[str] = (),
+    file: Path | None = None,
+    assignments: Sequence[str] = (),
+    base: Settings | None = None,
 ) -> Settings:
-    if not presets and file is None:
+    if not presets and file is None and base is None:
         if not DEFAULT_FILE.exists():
             raise InputError("There is no params.yaml here. Try --preset demo, or `fedfill init`.")
         file = DEFAULT_FILE
@@ -32,7 +36,7 @@ def resolve(
         *([_read(file)] if file else []),
         *map(_assignment, assignments),
     ]
-    return validate(reduce(merge, layers, {"data": {}}))
+    return validate(reduce(merge, layers, base.model_dump() if base else {"data": {}}))
 
 
 def validate(values: Layer) -> Settings:
@@ -115,10 +119,10 @@ def _assignment(text: str) -> Layer:
     key = key.strip()
     # Paths and templates may hold `:`, `#` or `{`, which YAML would give a meaning.
     is_text = key in TEXT_SETTINGS and value != "null"
-    layer = value if is_text else parse_yaml(value, f"The value of --set {key}")
+    layer: Any = value if is_text else parse_yaml(value, f"The value of --set {key}")
     for part in reversed(key.split(".")):
         layer = {part: layer}
-    return dict(layer)
+    return layer
 
 
 TEXT_SETTINGS = {"data.train", "data.test", "generator.gallery", "prompts.template"}

@@ -193,6 +193,18 @@ class BudgetSettings(Section):
     """Most images to ask the generator for, failed ones included. Training goes on after that."""
 
 
+class ScorerSettings(Section):
+    model: Text = "openai/clip-vit-base-patch16"
+    """A transformers CLIP model, for audits and the pool browser: Hub id or folder."""
+
+
+class HistorySettings(Section):
+    enabled: bool = True
+    """Keep each round's pool and checkpoint as a DVC version."""
+    keep_checkpoints: Count | None = None
+    """Keep the checkpoints of only this many of the latest rounds. Without it, all."""
+
+
 class Settings(Section):
     format: Literal[1] = 1
     """Version of this file format."""
@@ -222,6 +234,8 @@ class Settings(Section):
     embedder: EmbedderSettings = EmbedderSettings()
     generator: GeneratorSettings = GeneratorSettings()
     budget: BudgetSettings = BudgetSettings()
+    scorer: ScorerSettings = ScorerSettings()
+    history: HistorySettings = HistorySettings()
 
     @field_validator("format", mode="before")
     @classmethod

@@ -1,8 +1,11 @@
 """The layout of a run folder."""
 
 import hashlib
+import json
 import re
 from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, Self
 
 from fedfill.errors import InputError
 from fedfill.settings import Settings, dump_yaml, parse_yaml, validate
@@ -14,14 +17,40 @@ SETTINGS_FILE = "settings.yaml"
 SUMMARY_FILE = "summary.json"
 REPORT_FILE = "report.html"
 MANIFEST_FILE = "manifest.json"
+PROMPTS_FILE = "prompts.json"
 CHECKPOINT_FILE = "checkpoint.safetensors"
+MODEL_FOLDER = "model"
+BANS_FOLDER = "bans"
+PURGES_FOLDER = "purges"
+CLIENTS_FOLDER = "clients"
+CACHE_FOLDER = "cache"
+HISTORY_FOLDER = "history"
+INSPECTION_FOLDER = "inspection"
 
 
 def pool_file(round_number: int) -> str:
     return f"pool/round-{round_number:04}.parquet"
 
 
+def round_file(round_number: int, name: str) -> str:
+    return f"rounds/{round_number:04}/{name}"
+
+
 class RunFolder(Store):
+    @classmethod
+    def at(cls, path: str | Path) -> Self:
+        return cls(Path(path).expanduser().resolve())
+
+    @classmethod
+    def existing(cls, path: str | Path) -> Self:
+        folder = cls.at(path)
+        folder.record()
+        return folder
+
+    @property
+    def path(self) -> Path:
+        return Path(self.url)
+
     def record(self) -> RunRecord:
         if not self.exists(RUN_FILE):
             raise InputError(f"{self.url} is not a run folder: it has no {RUN_FILE}.")
@@ -36,6 +65,10 @@ class RunFolder(Store):
     def round(self, number: int) -> Store:
         return self / f"rounds/{number:04}"
 
+    def client(self, name: str) -> Store:
+        """A simulated client's own state."""
+        return self / CLIENTS_FOLDER / self.client_slug(name)
+
     @staticmethod
     def client_slug(name: str) -> str:
         """A client's name as a file name. Names come from users' data and may hold anything."""
@@ -47,6 +80,21 @@ class RunFolder(Store):
     def rounds_done(self) -> int:
         numbers = takewhile(lambda number: self.round(number).exists(MANIFEST_FILE), count(1))
         return max(numbers, default=0)
+
+    def require_round(self, number: int) -> None:
+        if not 1 <= number <= (done := self.rounds_done()):
+            has = f"It has rounds 1 to {done}." if done else "It has finished none yet."
+            raise InputError(f"{self.url} has no round {number}. {has}")
+
+    def summary(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.read(SUMMARY_FILE)) if self.exists(SUMMARY_FILE) else {}
+        except ValueError as error:
+            raise self.damaged(SUMMARY_FILE, error) from None
+
+    def finished(self) -> bool:
+        """Whether the summary and the model are those of the last round."""
+        return self.summary().get("rounds") == self.rounds_done()
 
     def manifest(self, number: int) -> RoundRecord:
         return self.round(number).load(MANIFEST_FILE, RoundRecord)

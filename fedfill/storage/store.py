@@ -2,7 +2,7 @@
 
 import posixpath
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import fsspec
 from pydantic import BaseModel, ValidationError
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from fedfill.errors import InputError
 
 PARTIAL = ".partial"
+REPAIR = "`fedfill pool pull RUN` restores a run's files from its history."
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -26,17 +27,22 @@ class Store:
         return self._files.exists(self._path(key))
 
     def names(self) -> list[str]:
-        """The finished files and the folders directly inside, sorted."""
+        """The finished files and the folders directly inside, sorted, without hidden ones."""
         if not self._files.isdir(self._root):
             return []
         paths = self._files.ls(self._root, detail=False)
-        return sorted(posixpath.basename(path) for path in paths if not path.endswith(PARTIAL))
+        names = map(posixpath.basename, paths)
+        return sorted(name for name in names if name[0] != "." and not name.endswith(PARTIAL))
+
+    def open(self, key: str) -> BinaryIO:
+        try:
+            return self._files.open(self._path(key))
+        except FileNotFoundError:
+            raise InputError(f"{self._path(key)} is missing.", detail=REPAIR) from None
 
     def read(self, key: str) -> bytes:
-        try:
-            return self._files.cat_file(self._path(key))
-        except FileNotFoundError:
-            raise InputError(f"{self._path(key)} is missing.") from None
+        with self.open(key) as stream:
+            return stream.read()
 
     def write(self, key: str, content: bytes) -> None:
         path = self._path(key)
@@ -62,8 +68,11 @@ class Store:
                 raise InputError(f"{self._path(key)} is from a newer fedfill. Upgrade.") from None
             raise self.damaged(key, " ".join(map(str, (*problem["loc"], problem["msg"])))) from None
 
+    def load_all(self, kind: type[Record]) -> dict[str, Record]:
+        return {name: self.load(name, kind) for name in self.names() if name.endswith(".json")}
+
     def damaged(self, key: str, cause: object) -> InputError:
-        return InputError(f"{self._path(key)} is damaged.", detail=str(cause))
+        return InputError(f"{self._path(key)} is damaged.", detail=f"{cause}\n{REPAIR}")
 
     def _path(self, key: str) -> str:
         return posixpath.join(self._root, key)

@@ -9,6 +9,7 @@ from fedfill.settings import Settings
 from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
 from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
 from fedfill.synthesis.generators.drawing import Generator
+from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.writing import PromptWriter
 
 
@@ -37,7 +38,7 @@ class Backends:
         if settings.writer == "transformers":
             from fedfill.synthesis.prompts.local_writer import LocalWriter
 
-            return LocalWriter(settings, self._device)
+            return LocalWriter(settings, ClassFinder(self._classes), self._device)
         return None
 
     @cached_property

@@ -29,7 +29,7 @@ class Cache(Generic[Result]):
 
     def __init__(self, store: Store, batch_type: type[Batch[Result]], round_number: int) -> None:
         self._store, self._batch_type, self._round = store, batch_type, round_number
-        self._batches = [store.load(name, batch_type) for name in store.names()]
+        self._batches = list(store.load_all(batch_type).values())
 
     def fetch(
         self,

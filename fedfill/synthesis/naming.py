@@ -34,6 +34,9 @@ class ClassFinder:
             return "names another class"
         return None
 
+    def mask(self, text: str, word: str) -> str:
+        return self._pattern.sub(word, _plain(text))
+
     def shorten(self, prompt: str, label: str, fits: Callable[[str], bool]) -> str:
         """Drop words from the end until the prompt fits, keeping the class in it."""
         if fits(prompt):

@@ -149,4 +149,5 @@ def _use_group_norm(module: nn.Module) -> None:
         norm = nn.GroupNorm(math.gcd(child.num_features, 8), child.num_features)
         norm.weight, norm.bias = child.weight, child.bias
         # timm folds the activation into some of its BatchNorm layers.
-        setattr(module, name, nn.Sequential(norm, child.act) if hasattr(child, "act") else norm)
+        activation = getattr(child, "act", None)
+        setattr(module, name, norm if activation is None else nn.Sequential(norm, activation))

@@ -6,10 +6,9 @@ from pydantic import BaseModel
 
 from fedfill.pool.members import Member
 from fedfill.pool.samples import SampleKey
+from fedfill.storage.records import PoolChange
 from fedfill.storage.run_folder import RunFolder
 from fedfill.synthesis.prompts.writing import Caption, Prompt, WritingTally
-
-PROMPTS_FILE = "prompts.json"
 
 
 class Decision(BaseModel):
@@ -22,7 +21,7 @@ class Script(BaseModel):
 
     format: Literal[1] = 1
     captions: list[Caption]
-    prompts: list[Prompt]
+    prompts: list[Prompt]  # a purge leaves those that it erases in place, without their text
     tally: WritingTally
 
 
@@ -48,15 +47,20 @@ class Supply(BaseModel):
 
 
 class Details(BaseModel):
-    """Flick's part of a manifest. It is also all the state that the next round needs."""
+    """Flick's part of a manifest."""
 
     decision: Decision = Decision()
     writing: WritingTally = WritingTally()
     supply: Supply = Supply()
-    delivered: dict[str, list[str]] = {}  # sample ids by client
-    pool: list[Member] = []  # oldest first
-    dropped: list[str] = []
 
     @classmethod
     def of(cls, folder: RunFolder, number: int) -> "Details":
         return cls.model_validate(folder.manifest(number).details if number else {})
+
+
+class Update(BaseModel):
+    """The round's new pool, and what the manifest will say of it."""
+
+    pool: list[Member]
+    change: PoolChange
+    details: Details

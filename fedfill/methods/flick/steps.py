@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from fedfill.data.images import Pixels
+from fedfill.federation import parcels
 from fedfill.federation.round import Mail, Round
 from fedfill.methods import fedavg
 from fedfill.methods.flick import fine_tuning, rules
-from fedfill.methods.flick.records import PROMPTS_FILE, Decision, Details, Matches, Script, Supply
+from fedfill.methods.flick.records import Decision, Details, Matches, Script, Supply, Update
 from fedfill.methods.global_state import GlobalState
+from fedfill.pool.bans import prompt_digest
 from fedfill.pool.members import Member, apply_cap, labelled_pixels
 from fedfill.pool.samples import Sample, SampleKey, read_samples, write_samples
-from fedfill.storage.message import Message
+from fedfill.storage.records import PoolChange
+from fedfill.storage.run_folder import CACHE_FOLDER, PROMPTS_FILE
 from fedfill.synthesis.cache import Batch, Cache
 from fedfill.synthesis.generators.drawing import Drawing, Studio
 from fedfill.synthesis.naming import ClassFinder
@@ -28,7 +30,7 @@ def decide(at: Round, updates: Mail) -> str:
     """Test each local model on the pool as the last round left it."""
     with at.step("decide"):
         classes = at.run.data.classes
-        pixels, labels = _pixels(at, _before(at).pool)
+        pixels, labels = _pixels(at, at.stock().pool)
         accuracies = {}
         for name, key in fedavg.screen(at, updates)[0].items():
             logits = at.run.classifier.with_weights(at.read(key).tensors).logits(pixels)
@@ -42,17 +44,19 @@ def decide(at: Round, updates: Mail) -> str:
 
 def write_prompts(at: Round, decision_key: str, summaries: Mail) -> str:
     with at.step("prompt"):
-        run, decision = at.run, at.load(decision_key, Decision)
+        run, decision, stock = at.run, at.load(decision_key, Decision), at.stock()
         captions = [
             Caption(client=name, text=text)
             for name in decision.accuracies
+            if name in summaries
             for text in at.read(summaries[name]).fields["captions"]
         ]
         desk = PromptDesk(
             run.backends.writer,
             run.settings.prompts,
             ClassFinder(run.data.classes),
-            Cache(run.folder / "cache/prompts", Batch[Answer], at.number),
+            Cache(run.folder / CACHE_FOLDER / "prompts", Batch[Answer], at.number),
+            banned=lambda text: prompt_digest(text) in stock.banned_prompts,
         )
         spent = _before(at).supply.spent(run.settings.budget.max_images)
         prompts, tally = desk.write(
@@ -68,7 +72,7 @@ def write_prompts(at: Round, decision_key: str, summaries: Mail) -> str:
 
 def retrieve(at: Round, decision_key: str, script_key: str) -> str:
     with at.step("retrieve"):
-        prompts, pool = at.files.load(script_key, Script).prompts, _before(at).pool
+        prompts, pool = at.files.load(script_key, Script).prompts, at.stock().pool
         cosines = np.empty((len(prompts), len(pool)), dtype=np.float32)
         if prompts and pool:
             new = [prompt.text for prompt in prompts]
@@ -116,40 +120,35 @@ def generate(at: Round, script_key: str, matches_key: str) -> str:
 def pack_parcels(at: Round, clients: Sequence[str], decision_key: str, supply_key: str) -> Mail:
     """A message of images for each of these clients that is due any."""
     due = _deliveries(at, at.load(decision_key, Decision), at.load(supply_key, Supply))
-    parcels = {}
-    for name in filter(due.__contains__, clients):
-        pixels, labels = _pixels(at, due[name])
-        tensors = {"pixels": torch.from_numpy(pixels), "labels": torch.from_numpy(labels)}
-        parcel = Message(tensors, {"ids": [key.id for key in due[name]]})
-        parcels[name] = at.post(f"parcels/{at.run.folder.client_slug(name)}", parcel)
-    return parcels
+    return {
+        name: at.post(f"parcels/{at.run.folder.client_slug(name)}", parcels.pack(at.run, due[name]))
+        for name in clients
+        if name in due
+    }
 
 
 def update_pool(at: Round, decision_key: str, script_key: str, supply_key: str) -> str:
     decision, supply = at.load(decision_key, Decision), at.load(supply_key, Supply)
-    delivered = {c: [k.id for k in keys] for c, keys in _deliveries(at, decision, supply).items()}
     arrivals = [Member(**dict(key)) for key in supply.drawn(at.number)]
-    members = _before(at).pool + arrivals
-    for member in members:
-        member.holders += tuple(name for name, ids in delivered.items() if member.id in ids)
-    pool, dropped = apply_cap(members, at.run.settings.flick.pool_per_class)
-    details = Details(
-        decision=decision,
-        writing=at.files.load(script_key, Script).tally,
-        supply=supply,
-        delivered=delivered,
-        pool=pool,
+    pool, dropped = apply_cap(at.stock().pool + arrivals, at.run.settings.flick.pool_per_class)
+    due = _deliveries(at, decision, supply)
+    change = PoolChange(
+        added={member.id: member.label for member in arrivals},
+        reused=[key.id for key in supply.reused(at.number)],
+        delivered={client: [key.id for key in keys] for client, keys in due.items()},
         dropped=[member.id for member in dropped],
     )
-    return at.save("details", details)
+    writing = at.files.load(script_key, Script).tally
+    details = Details(decision=decision, writing=writing, supply=supply)
+    return at.save("update", Update(pool=pool, change=change, details=details))
 
 
-def fine_tune(at: Round, candidate_key: str, details_key: str) -> str:
+def fine_tune(at: Round, candidate_key: str, update_key: str) -> str:
     run, candidate = at.run, at.load(candidate_key, fedavg.Candidate)
     if candidate.skipped or not run.settings.flick.fine_tune:
         return candidate_key
     with at.step("fine-tune"):
-        pixels, labels = _pixels(at, at.load(details_key, Details).pool)
+        pixels, labels = _pixels(at, at.load(update_key, Update).pool)
         random = np.random.default_rng(at.seed("balanced draw"))
         rows = fine_tuning.balanced_rows(labels, len(run.data.classes), random)
         if not len(rows):

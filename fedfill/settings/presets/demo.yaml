@@ -39,3 +39,5 @@ generator:
   steps: 10
   guidance: 2.0
   batch_size: 50
+scorer:
+  model: pocket:clip

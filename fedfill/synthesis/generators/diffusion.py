@@ -18,11 +18,13 @@ from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
 class Diffusion:
     concurrency = 1
 
-    def __init__(self, settings: GeneratorSettings, device: torch.device) -> None:
+    def __init__(
+        self, settings: GeneratorSettings, device: torch.device, commit: str | None = None
+    ) -> None:
         dtype = torch.float32 if device.type == "cpu" else torch.float16
         with loading("generator.model", settings.model) as location:
             self.pipeline = DiffusionPipeline.from_pretrained(
-                location, dtype=dtype, use_safetensors=True
+                location, dtype=dtype, use_safetensors=True, revision=commit
             ).to(device)
         if "prompt" not in inspect.signature(self.pipeline.__call__).parameters:
             raise InputError(f"generator.model: {settings.model} does not draw from text.")
@@ -31,7 +33,7 @@ class Diffusion:
         self.origin = Origin(
             backend="diffusers",
             model=settings.model,
-            revision=revision(settings.model, "model_index.json"),
+            revision=commit or revision(settings.model, "model_index.json"),
             steps=settings.steps,
             guidance=settings.guidance,
             size=settings.size,

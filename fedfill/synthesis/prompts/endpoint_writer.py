@@ -36,6 +36,9 @@ class EndpointWriter:
         self._settings = settings
         self._endpoint = Endpoint(settings, "prompts")
 
+    def shown(self, caption: str) -> str:
+        return caption
+
     def ask(self, brief: Brief) -> list[Question]:
         return [
             Question(

@@ -1,8 +1,9 @@
 """Prompts from a small local chat model.
 
 A model of a few hundred million weights cannot follow Flick's whole instruction, and when asked to
-swap a caption's subject it often keeps the old one. So it gets one caption at a time, two worked
-examples, and the subject as the start of its answer. It writes the style and the setting.
+swap a caption's subject it often keeps the old one. So it gets one caption at a time with the old
+subject masked, two worked examples, and the new subject as the start of its answer. It writes the
+style and the setting.
 """
 
 from collections.abc import Sequence
@@ -12,14 +13,16 @@ import torch
 
 from fedfill.seeds import derive_seed
 from fedfill.settings.schema import PromptSettings
+from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.local_model import Chat, Completion, LocalChatModel
 from fedfill.synthesis.prompts.writing import Answer, Brief, Question
 
 INSTRUCTIONS = "Rewrite the caption for the new subject. Keep its style and colours."
 EXAMPLES = (
-    ("a faded green letter k on a grey wall", "letter m", "faded green, on a grey wall"),
-    ("a watercolour of a brown cow in a meadow", "bus", "a brown watercolour, in a meadow"),
+    ("a faded green thing on a grey wall", "letter m", "faded green, on a grey wall"),
+    ("a watercolour of a brown thing in a meadow", "bus", "a brown watercolour, in a meadow"),
 )
+MASK = "thing"
 NO_CAPTION = "a photograph in daylight"
 
 
@@ -27,9 +30,12 @@ class LocalWriter:
     batch_size = 25
     concurrency = 1
 
-    def __init__(self, settings: PromptSettings, device: torch.device) -> None:
-        self._settings = settings
+    def __init__(self, settings: PromptSettings, finder: ClassFinder, device: torch.device) -> None:
+        self._settings, self._finder = settings, finder
         self._model = LocalChatModel(settings.model, device)
+
+    def shown(self, caption: str) -> str:
+        return self._finder.mask(caption, MASK)
 
     def ask(self, brief: Brief) -> list[Question]:
         order = derive_seed(brief.seed, brief.round, brief.label, brief.attempt, "captions")

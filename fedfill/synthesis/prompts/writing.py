@@ -1,7 +1,7 @@
 """Ask a writer for prompts, check each one, ask again, and only then fall back on the template."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -66,6 +66,10 @@ class PromptWriter(Protocol):
     batch_size: int
     concurrency: int
 
+    def shown(self, caption: str) -> str:
+        """The caption as this writer puts it to its model."""
+        ...
+
     def ask(self, brief: Brief) -> list[Question]: ...
 
     def answer(self, questions: Sequence[Question]) -> list[Answer]: ...
@@ -86,14 +90,16 @@ class PromptDesk:
     settings: PromptSettings
     finder: ClassFinder
     cache: Cache[Answer]
+    banned: Callable[[str], bool] = lambda text: False
 
     def write(
         self, labels: Sequence[str], count: int, captions: Sequence[Caption], seed: int, number: int
     ) -> tuple[list[Prompt], WritingTally]:
-        """Exactly `count` prompts for each label, whatever the writer does."""
+        """`count` prompts for each label. Only a ban on the template can leave fewer."""
         written: dict[str, list[Prompt]] = {label: [] for label in labels}
         faults: Counter[str] = Counter()
-        texts = sorted({caption.text for caption in captions})
+        shown = {c.text: self.writer.shown(c.text) for c in captions} if self.writer else {}
+        texts = sorted(set(shown.values()))
         subject = self.finder.classes.subject
         for attempt in range(self.settings.attempts):
             briefs = [
@@ -102,17 +108,18 @@ class PromptDesk:
                 if len(done) < count
             ]
             for question, answer in self._consult(briefs):
-                seen = [caption for caption in captions if caption.text in question.captions]
+                seen = [caption for caption in captions if shown[caption.text] in question.captions]
                 written[question.label] += self._accept(question, answer, seen, faults)
 
         by_model = sum(map(len, written.values()))
         for label, done in written.items():
             text = self.settings.template.replace("{subject}", subject(label))
-            done += [Prompt(label=label, text=text, author="template")] * (count - len(done))
+            if not self.banned(text):
+                done += [Prompt(label=label, text=text, author="template")] * (count - len(done))
         bought = self.cache.bought_this_round()
         return [prompt for done in written.values() for prompt in done], WritingTally(
             by_model=by_model,
-            by_template=len(labels) * count - by_model,
+            by_template=sum(map(len, written.values())) - by_model,
             faults=faults,
             requests=len(bought),
             input_tokens=sum(answer.input_tokens for answer in bought),
@@ -137,8 +144,7 @@ class PromptDesk:
             faults["too few prompts"] += 1
         prompts = []
         for text in answer.texts[: question.count]:
-            too_long = len(text) > MAX_PROMPT_CHARACTERS
-            if fault := "too long" if too_long else self.finder.fault(text, question.label):
+            if fault := self._fault(text, question.label):
                 faults[fault] += 1
                 continue
             prompts.append(
@@ -152,3 +158,8 @@ class PromptDesk:
                 )
             )
         return prompts
+
+    def _fault(self, text: str, label: str) -> str | None:
+        if len(text) > MAX_PROMPT_CHARACTERS:
+            return "too long"
+        return "banned" if self.banned(text) else self.finder.fault(text, label)

@@ -1,18 +1,16 @@
-"""Charts and thumbnails as data URLs, so that a page needs no other file."""
+"""The accuracy curves."""
 
-import base64
 import io
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedfill.data.images import decode, to_png
 from fedfill.report.results import Result
+from fedfill.report.thumbnails import data_url
 
 SUBJECT_COLOUR = "#0b6bcb"
 BASELINE_COLOURS = ("#8a8f98", "#d9822b", "#5c9e6e", "#a05fb4")
-THUMBNAIL_PIXELS = 96
 
 
 def accuracy_chart(subject: Result, baselines: Sequence[Result]) -> str:
@@ -38,14 +36,4 @@ def accuracy_chart(subject: Result, baselines: Sequence[Result]) -> str:
         text.set_parse_math(False)
     stream = io.BytesIO()
     figure.savefig(stream, format="svg", metadata={"Date": None})
-    return _data_url("image/svg+xml", stream.getvalue())
-
-
-def thumbnail(png: bytes) -> str:
-    image = decode(png)
-    image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
-    return _data_url("image/png", to_png(image))
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    return data_url("image/svg+xml", stream.getvalue())

@@ -1,0 +1,1 @@
+"""Changing what a run holds, and where: bans, purges, pushing and pulling."""

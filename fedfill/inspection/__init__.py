@@ -1,0 +1,1 @@
+"""Looking into a run's pool. `fedfill.Pool` is the way in."""

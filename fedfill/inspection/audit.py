@@ -1,0 +1,157 @@
+"""Is the pool any good? It covers every image in use, as clients keep those that left the pool."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedfill.data.dataset import decode_entries
+from fedfill.data.images import Pixels, decode, to_pixels
+from fedfill.data.sources import list_entries
+from fedfill.errors import InputError
+from fedfill.hardware import choose_device
+from fedfill.inspection.catalog import Catalog, chunks
+from fedfill.inspection.embeddings import Embeddings
+from fedfill.inspection.flags import FLAGS, FLAGS_FILE, Flags
+from fedfill.methods.global_state import GlobalState
+from fedfill.pool import measures
+from fedfill.progress import track
+from fedfill.storage.message import Message
+from fedfill.storage.run_folder import CHECKPOINT_FILE, MODEL_FOLDER, RunFolder
+from fedfill.synthesis.scorer import Vectors
+from fedfill.training.classifier import Classifier
+from fedfill.training.export import load_model
+
+MAX_COMPARED = 2000  # images on each side of a distance
+MIN_REAL = 4
+
+
+@dataclass(frozen=True)
+class Audit:
+    summary: dict[str, Any]
+    by_class: pd.DataFrame
+    images: pd.DataFrame
+
+
+def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: str | None) -> Audit:
+    frame = catalog.images(number, everything=True)
+    frame = frame[frame["withdrawn_in_round"].isna()].reset_index(drop=True)
+    if frame.empty:
+        raise InputError("That version has no images to audit.")
+    real_vectors = None if real is None else _real_vectors(catalog, real, embeddings)
+    vectors = embeddings.of(frame)
+    sketches, model_labels = _look(catalog, frame)
+    originals = measures.originals(sketches)
+    repeats = originals != np.arange(len(frame))
+    prompts = embeddings.scorer.texts(frame["prompt"].tolist())
+    images = frame[["id", "label", "round", "prompt", "in_pool", "banned"]].assign(
+        clip_score=100 * (vectors * prompts).sum(axis=1).clip(min=0),
+        clip_label=_zero_shot(catalog, embeddings, vectors),
+        model_label=model_labels,
+        duplicate_of=frame["id"].take(originals).reset_index(drop=True).where(repeats),
+        blank=measures.blank(sketches),
+        near_duplicate=repeats,
+        clip_disagrees=lambda rows: rows["clip_label"] != rows["label"],
+        model_disagrees=lambda rows: rows["model_label"] != rows["label"],
+        wrong_label=lambda rows: (
+            rows["clip_disagrees"] & (rows["clip_label"] == rows["model_label"])
+        ),
+    )
+    within, between = measures.duplication(_held(frame, originals.tolist()))
+    summary = {
+        "round": catalog.round(number),
+        "images": len(images),
+        "scorer": embeddings.model,
+        **{flag: int(images[flag].sum()) for flag in FLAGS},
+        "clip_score": float(images["clip_score"].mean()),
+        "duplication_within_clients": within,
+        "duplication_between_clients": between,
+        **({} if real_vectors is None else _distances(vectors, real_vectors)),
+    }
+    if catalog.round(number) == catalog.latest:
+        found = {flag: images["id"][images[flag]].tolist() for flag in FLAGS}
+        with suppress(PermissionError):
+            catalog.folder.save(FLAGS_FILE, Flags(round=catalog.latest, images=found))
+    return Audit(summary, _by_class(images, vectors), images)
+
+
+def _look(catalog: Catalog, frame: pd.DataFrame) -> tuple[Pixels, list[str]]:
+    """Each picture's sketch, and the class that the latest global model sees in it."""
+    model, sketches, labels = _global_model(catalog.folder), [], []
+    for chunk in track(chunks(frame), "Classifying"):
+        pictures = [decode(sample.png) for sample in catalog.samples(chunk)]
+        sketches += [to_pixels(picture, measures.SKETCH_SIZE) for picture in pictures]
+        pixels = np.stack([to_pixels(picture, model.blueprint.image_size) for picture in pictures])
+        labels += [model.blueprint.classes[index] for index in model.logits(pixels).argmax(1)]
+    return np.stack(sketches), labels
+
+
+def _global_model(folder: RunFolder) -> Classifier:
+    device = choose_device("auto")
+    if folder.finished():
+        return load_model(folder.path / MODEL_FOLDER, device)
+    state = GlobalState.from_message(
+        Message.read(folder.round(folder.rounds_done()), CHECKPOINT_FILE)
+    )
+    untrained = Classifier.initial(folder.settings(), folder.record().classes, device)
+    return untrained.with_weights(state.served)
+
+
+def _zero_shot(catalog: Catalog, embeddings: Embeddings, vectors: Vectors) -> list[str]:
+    classes, template = catalog.record.classes, catalog.folder.settings().prompts.template
+    texts = [template.replace("{subject}", classes.subject(name)) for name in classes.names]
+    return [classes.names[i] for i in (vectors @ embeddings.scorer.texts(texts).T).argmax(1)]
+
+
+def _held(frame: pd.DataFrame, originals: list[int]) -> dict[str, list[int]]:
+    held: dict[str, list[int]] = {}
+    for clients, original in zip(frame["clients"], originals, strict=True):
+        for client in clients:
+            held.setdefault(client, []).append(original)
+    return held
+
+
+def _by_class(images: pd.DataFrame, vectors: Vectors) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "label": label,
+            "images": len(rows),
+            "distinct_prompts": rows["prompt"].nunique(),
+            "diversity": measures.diversity(vectors[rows.index]),
+            "clip_score": rows["clip_score"].mean(),
+            **{flag: rows[flag].sum() for flag in FLAGS},
+        }
+        for label, rows in images.groupby("label", sort=False)
+    )
+
+
+def _real_vectors(catalog: Catalog, source: str, embeddings: Embeddings) -> Vectors:
+    """They are never stored: the run folder must hold nothing of real images."""
+    entries = list_entries(source)
+    if len(entries) < MIN_REAL:
+        raise InputError(
+            f"{source} has {len(entries)} images; a distance needs {MIN_REAL} or more."
+        )
+    chosen = [entries[row] for row in _some(len(entries))]
+    decode_entries(source, chosen, catalog.record.classes, 1, skip_unreadable=False)
+    pictures = (decode(entry.content) for entry in track(chosen, "Embedding real images"))
+    return np.concatenate([embeddings.scorer.images([picture]) for picture in pictures])
+
+
+def _distances(drawn: Vectors, real: Vectors) -> dict[str, Any]:
+    if len(drawn) < 2:
+        raise InputError("A distance to real data needs at least two images in the pool.")
+    drawn, halves = drawn[_some(len(drawn))], (real[::2], real[1::2])
+    return {
+        "real_images": len(real),
+        "frechet_distance": measures.frechet_distance(drawn, real),
+        "frechet_distance_within_real": measures.frechet_distance(*halves),
+        "kernel_distance": measures.kernel_distance(drawn, real),
+        "kernel_distance_within_real": measures.kernel_distance(*halves),
+    }
+
+
+def _some(count: int) -> list[int]:
+    return np.random.default_rng(0).permutation(count)[:MAX_COMPARED].tolist()

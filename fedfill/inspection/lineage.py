@@ -1,0 +1,72 @@
+"""One image, and all that is known of where it came from and where it went."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+from PIL import Image
+
+from fedfill.data.images import decode
+from fedfill.inspection.catalog import Catalog
+from fedfill.inspection.display import render
+from fedfill.inspection.flags import last_audit
+from fedfill.report.thumbnails import thumbnail
+
+LARGE_PIXELS = 512
+
+
+@dataclass(frozen=True, repr=False)
+class Lineage:
+    facts: dict[str, Any]
+    png: bytes
+
+    @classmethod
+    def read(cls, catalog: Catalog, image: str) -> Self:
+        row = catalog.find([image])
+        (sample,), (facts,) = catalog.samples(row), json.loads(row.to_json(orient="records"))
+        audit = last_audit(catalog.folder)
+        facts["captions"] = [caption.model_dump() for caption in sample.captions]
+        facts["flags"] = [f for f, ids in audit.images.items() if sample.id in ids] if audit else []
+        return cls(facts, sample.png)
+
+    @property
+    def picture(self) -> Image.Image:
+        return decode(self.png)
+
+    def story(self) -> list[tuple[str, str]]:
+        """The facts in the order in which they came about, worded for people."""
+        facts = self.facts
+        drawn_with = [
+            f"{key} {facts[key]}"
+            for key in ("seed", "steps", "guidance", "size")
+            if facts[key] is not None
+        ]
+        lines = [
+            ("image", f"{facts['id']}, of the class {facts['label']}"),
+            *(("caption", f"{each['client']}: {each['text']}") for each in facts["captions"]),
+            ("prompt", facts["prompt_written"]),
+            ("written by", facts["prompt_model"] or "the template"),
+            ("given start", facts["prompt_given"]),
+            ("shortened to", "" if facts["prompt"] == facts["prompt_written"] else facts["prompt"]),
+            ("generator", f"{facts['model']} ({facts['backend']})"),
+            ("revision", facts["revision"]),
+            ("drawn", ", ".join([f"round {facts['round']}", *drawn_with])),
+            ("sent to", ", ".join(facts["clients"]) or "no client"),
+            ("reused", f"{facts['reused']} time{'' if facts['reused'] == 1 else 's'}"),
+            ("status", self._status()),
+            ("audit flags", ", ".join(facts["flags"])),
+        ]
+        return [(name, text) for name, text in lines if text]
+
+    def _status(self) -> str:
+        left, withdrawn = self.facts["left_in_round"], self.facts["withdrawn_in_round"]
+        place = f"left the pool in round {left}" if left else "in the pool"
+        if withdrawn:
+            return f"{place}; banned since round {withdrawn}"
+        return f"{place}; banned from the next round on" if self.facts["banned"] else place
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:>12}  {text}" for name, text in self.story())
+
+    def _repr_html_(self) -> str:
+        return render("lineage.html", picture=thumbnail(self.png, LARGE_PIXELS), story=self.story())

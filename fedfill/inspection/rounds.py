@@ -1,0 +1,25 @@
+"""The table of a run's versions."""
+
+import pandas as pd
+
+from fedfill.pool.bans import erased_images
+from fedfill.pool.versions import kept_checkpoints
+from fedfill.storage.history.repository import History, tag
+from fedfill.storage.run_folder import RunFolder
+
+COLUMNS = ["round", "tag", "images", "added", "reused", "removed", "accuracy", "checkpoint"]
+
+
+def list_versions(folder: RunFolder) -> pd.DataFrame:
+    """Purged images count in no version. `tag` is empty where the history lacks the round."""
+    tags, kept = History(folder).git.tags(), kept_checkpoints(folder)
+    erased, members, rows = erased_images(folder), set[str](), []
+    for manifest in folder.manifests():
+        change, number = manifest.pool, manifest.round
+        added = change.added.keys() - erased
+        removed = (members | added) & {*change.dropped, *change.withdrawn}
+        members = (members | added) - removed
+        name = tag(number) if tag(number) in tags else None
+        counts = len(members), len(added), len(set(change.reused) - erased), len(removed)
+        rows.append((number, name, *counts, manifest.accuracy, number in kept))
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,0 +1,49 @@
+"""What a round starts from: the last round's pool, less whatever was thrown out since."""
+
+from collections.abc import Collection
+
+from pydantic import BaseModel
+
+from fedfill.pool.bans import prompt_digest, read_bans, read_purges
+from fedfill.pool.ledger import Ledger
+from fedfill.pool.members import Member
+from fedfill.pool.samples import read_table
+from fedfill.storage.run_folder import RunFolder
+
+
+class Stock(BaseModel):
+    """Taken once, so that a ban made during a round waits for the next."""
+
+    pool: list[Member]  # oldest first
+    withdrawn: list[str]  # every image that clients must not train on
+    newly_withdrawn: list[str]
+    new_bans: list[str]
+    banned_prompts: list[str]  # digests
+    purged_clients: list[str]
+
+
+def take_stock(folder: RunFolder, ledger: Ledger) -> Stock:
+    bans, purges = read_bans(folder), read_purges(folder)
+    new = {name: ban for name, ban in bans.items() if name not in ledger.bans}
+    unwanted = {each for removal in (*new.values(), *purges) for each in removal.images}
+    if digests := {ban.prompt_digest for ban in new.values() if ban.prompt_digest}:
+        unwanted |= drawn_from(folder, ledger, digests)
+    withdrawn = [each for each, life in ledger.lives.items() if life.withdrawn or each in unwanted]
+    return Stock(
+        pool=[member for member in ledger.pool() if member.id not in unwanted],
+        withdrawn=withdrawn,
+        newly_withdrawn=[each for each in withdrawn if not ledger.lives[each].withdrawn],
+        new_bans=list(new),
+        banned_prompts=[ban.prompt_digest for ban in bans.values() if ban.prompt_digest],
+        purged_clients=[purge.client for purge in purges],
+    )
+
+
+def drawn_from(folder: RunFolder, ledger: Ledger, digests: Collection[str]) -> set[str]:
+    """The images of these prompts, as written or as shortened for the generator."""
+    return {
+        row["id"]
+        for number in {life.round for life in ledger.lives.values()}
+        for row in read_table(folder, number, ["id", "prompt", "prompt_written"]).to_pylist()
+        if any(prompt_digest(row[form]) in digests for form in ("prompt", "prompt_written"))
+    }

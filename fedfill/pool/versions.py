@@ -1,0 +1,105 @@
+"""Deriving a run's history from its manifests. What one call fails to record, the next does."""
+
+import logging
+from dataclasses import replace
+
+from fedfill.errors import InputError
+from fedfill.pool.bans import erased_images
+from fedfill.pool.ledger import Ledger
+from fedfill.settings.schema import HistorySettings
+from fedfill.storage.history.objects import Listing
+from fedfill.storage.history.repository import History, Version, tag
+from fedfill.storage.run_folder import (
+    BANS_FOLDER,
+    CHECKPOINT_FILE,
+    MANIFEST_FILE,
+    MODEL_FOLDER,
+    PROMPTS_FILE,
+    PURGES_FOLDER,
+    RUN_FILE,
+    SETTINGS_FILE,
+    SUMMARY_FILE,
+    RunFolder,
+    pool_file,
+    round_file,
+)
+
+GROWING = ("pool/", "rounds/")  # rounds only ever add files to these
+
+logger = logging.getLogger(__name__)
+
+
+def keep_versions(folder: RunFolder, settings: HistorySettings) -> None:
+    """For a run in progress, which a failure here must not stop."""
+    try:
+        if settings.enabled:
+            history = History(folder)
+            with history.writing():
+                record(folder, history)
+                if settings.keep_checkpoints:
+                    history.expire_checkpoints(settings.keep_checkpoints)
+    except (InputError, OSError) as error:
+        logger.warning("The history is behind, and will catch up later. %s", error)
+        return
+    for number in range(1, folder.rounds_done()):
+        folder.remove(round_file(number, CHECKPOINT_FILE))
+
+
+def record(folder: RunFolder, history: History) -> None:
+    """Add a version for each new round, and one more for whatever has happened since the last."""
+    done, recorded = folder.rounds_done(), history.rounds()
+    if not done or done < recorded:
+        return
+    latest = history.version() if recorded else Version({}, [])
+    ledger, erased = Ledger(), erased_images(folder)
+    for number in range(recorded + 1, done + 1):
+        new = [pool_file(0), pool_file(number)]
+        new += [round_file(number, name) for name in (MANIFEST_FILE, PROMPTS_FILE)]
+        listing = _only(latest.listing, *GROWING) | _store(folder, history, new + _standing(folder))
+        for name in _store(folder, history, [round_file(number, CHECKPOINT_FILE)]).values():
+            listing[CHECKPOINT_FILE] = name
+        members = [m.id for m in ledger.advance(folder, number).pool() if m.id not in erased]
+        history.add(tag(number), latest := Version(listing, members))
+
+    results = [SUMMARY_FILE, *_inside(folder, MODEL_FOLDER)] if folder.finished() else []
+    listing = _only(latest.listing, *GROWING, CHECKPOINT_FILE)
+    listing |= _store(folder, history, _standing(folder) + results)
+    if listing != latest.listing:
+        history.add(f"after {tag(done)}", replace(latest, listing=listing))
+
+
+def checkpoint(folder: RunFolder, number: int) -> bytes:
+    if folder.exists(key := round_file(number, CHECKPOINT_FILE)):
+        return folder.read(key)
+    history = History(folder)
+    name = history.checkpoints().get(number)
+    if name and (name in history.objects or history.remotes):
+        return history.fetch(name, f"the checkpoint of round {number}")
+    kept = ", ".join(map(str, kept_checkpoints(folder))) or "none"
+    raise InputError(
+        f"The checkpoint of round {number} was not kept. Rounds that have one: {kept}."
+    )
+
+
+def kept_checkpoints(folder: RunFolder) -> list[int]:
+    """The rounds whose checkpoint is on this machine."""
+    history = History(folder)
+    stored = {n for n, name in history.checkpoints().items() if name in history.objects}
+    rounds = range(1, folder.rounds_done() + 1)
+    return [n for n in rounds if n in stored or folder.exists(round_file(n, CHECKPOINT_FILE))]
+
+
+def _standing(folder: RunFolder) -> list[str]:
+    return [RUN_FILE, SETTINGS_FILE, *_inside(folder, BANS_FOLDER), *_inside(folder, PURGES_FOLDER)]
+
+
+def _inside(folder: RunFolder, name: str) -> list[str]:
+    return [f"{name}/{file}" for file in (folder / name).names()]
+
+
+def _only(listing: Listing, *starts: str) -> Listing:
+    return {path: name for path, name in listing.items() if path.startswith(starts)}
+
+
+def _store(folder: RunFolder, history: History, paths: list[str]) -> Listing:
+    return {path: history.objects.put(folder.read(path)) for path in paths if folder.exists(path)}

@@ -1,0 +1,126 @@
+"""The `fedfill pool` commands that change a pool or send it somewhere."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+import fedfill
+from fedfill_cli.frames import print_json, show_frame
+from fedfill_cli.options import AsJson, Everything, RoundNumber, RunDir
+from fedfill_cli.terminal import say
+
+if TYPE_CHECKING:
+    from fedfill.curation.purge import PurgeReport
+
+Reason = Annotated[str, Option(metavar="TEXT", help="Why. It is kept with the record.")]
+GitUrl = Annotated[str | None, Option(metavar="URL", help="The history's own Git repository.")]
+
+
+def ban(
+    run: RunDir,
+    images: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Images to ban.")] = None,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="A whole prompt, and all images drawn from it.")
+    ] = None,
+    flag: Annotated[str | None, Option(metavar="NAME", help="All with this audit flag.")] = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Take images out of the pool and the clients' sets, from the next round on."""
+    pool = fedfill.Pool(run)
+    flagged = pool.images(everything=True, flag=flag)["id"].tolist() if flag else []
+    record = pool.ban([*(images or ()), *flagged], prompt=prompt, reason=reason)
+    if as_json:
+        print(record.model_dump_json(indent=1))
+        return
+    count = len(record.images)
+    say(f"Banned {'the prompt and ' if prompt else ''}{count} image{'' if count == 1 else 's'}.")
+    say("That holds from the next round on. For a finished run, raise `rounds` and run it again.")
+
+
+def bans(run: RunDir, as_json: AsJson = False) -> None:
+    """List the bans, each with the round in which it took effect."""
+    (print_json if as_json else show_frame)(fedfill.Pool(run).bans())
+
+
+def purge(
+    run: RunDir,
+    client: Annotated[str, Argument(help="The client whose captions are to go.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be erased.")] = False,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Erase a client's captions, and the images made from them, everywhere and for good."""
+    report = fedfill.Pool(run).purge(client, reason=reason, dry_run=dry_run)
+    print_json(vars(report)) if as_json else _explain(report, dry_run)
+
+
+def export(
+    run: RunDir,
+    out: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    layout: Annotated[Literal["folders", "parquet"], Option("--format")] = "folders",
+    number: RoundNumber = None,
+    everything: Everything = False,
+    captions: Annotated[
+        bool, Option("--captions", help="Include the clients' captions, which are private.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write the pool as class folders or Hub Parquet, with a data card."""
+    pool = fedfill.Pool(run)
+    count = pool.export(out, number, everything=everything, format=layout, captions=captions)
+    if as_json:
+        print_json({"path": str(out), "format": layout, "images": count, "captions": captions})
+    else:
+        say(f"Wrote {count:,} images to {out}, {'with' if captions else 'without'} captions.")
+
+
+def push(
+    run: RunDir,
+    remote: Annotated[
+        str | None, Option(metavar="URL", help="For the files: s3://BUCKET/PATH, or a folder.")
+    ] = None,
+    endpoint_url: Annotated[
+        str | None, Option(metavar="URL", help="The S3 server, if it is not Amazon's.")
+    ] = None,
+    git: GitUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send the history, captions included, to its remotes. Addresses are remembered."""
+    sent = fedfill.Pool(run).push(remote=remote, endpoint_url=endpoint_url, git=git)
+    if as_json:
+        print_json(vars(sent))
+        return
+    say(f"{sent.remote} has all {sent.rounds} rounds; {sent.files} files were new.")
+    say("The Git remote is up to date." if sent.published else "Add --git URL to publish the tags.")
+
+
+def pull(run: RunDir, git: GitUrl = None, as_json: AsJson = False) -> None:
+    """Fetch a published run, or update one and restore its missing or damaged files."""
+    from fedfill.curation import sharing
+    from fedfill.storage.run_folder import RunFolder
+
+    written = sharing.pull(folder := RunFolder.at(run), git)
+    if as_json:
+        print_json({"rounds": folder.rounds_done(), "written": written})
+    else:
+        say(f"{run} has {folder.rounds_done()} rounds; {len(written)} files were written.")
+
+
+def _explain(report: "PurgeReport", dry_run: bool) -> None:
+    places = ["the run folder, its caches and its history", *report.remotes]
+    places += [f"the DVC cache and remotes of {report.project}"] if report.project else []
+    say(
+        f"{'Would erase' if dry_run else 'Erased'} the captions of {report.client}, the prompts"
+        f" written from them and {len(report.images)} images, from {'; '.join(places)}."
+    )
+    if rounds := report.checkpoints_influenced:
+        redo = f"fork from round {rounds[0] - 1}" if rounds[0] > 1 else "start a new run"
+        say(
+            f"They influenced the checkpoints of rounds {rounds[0]} to {rounds[-1]}, and the model."
+        )
+        say(f"Those are kept. For a model without that influence, {redo}.")
+    else:
+        say("They influenced no checkpoint.")
+    say("Not reached: forks, exports, clones, runs set aside, and reports outside the run folder.")

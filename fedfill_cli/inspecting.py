@@ -1,0 +1,158 @@
+"""The `fedfill pool` commands that look at a pool."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import fedfill
+from fedfill.errors import InputError
+from fedfill_cli.frames import cell, print_json, show_frame
+from fedfill_cli.options import AsJson, Everything, RoundNumber, RunDir
+from fedfill_cli.terminal import say, show_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ImageId = Annotated[str, Argument(metavar="ID", help="An image's id, or the start of it.")]
+Limit = Annotated[int | None, Option(min=1, help="At most this many. A table stops at 100.")]
+Scorer = Annotated[str | None, Option(metavar="MODEL", help="A CLIP model, if not scorer.model.")]
+Picture = Annotated[Path | None, Option(metavar="FILE", help="Save the picture here, as PNG.")]
+
+TABLE_ROWS = 100
+VERSION = re.compile(r"(?:(?P<run>.+)@)?(?:round-)?(?P<round>\d+)")
+
+
+def versions(run: RunDir, as_json: AsJson = False) -> None:
+    """List the rounds, each with its tag in the history."""
+    (print_json if as_json else show_frame)(fedfill.Pool(run).versions())
+
+
+def list_images(
+    run: RunDir,
+    number: RoundNumber = None,
+    everything: Everything = False,
+    label: Annotated[str | None, Option("--class", metavar="NAME", help="Of this class.")] = None,
+    client: Annotated[str | None, Option(metavar="NAME", help="Sent to this client.")] = None,
+    flag: Annotated[str | None, Option(metavar="NAME", help="With this audit flag.")] = None,
+    limit: Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the images in the pool."""
+    pool = fedfill.Pool(run)
+    found = pool.images(number, everything=everything, label=label, client=client, flag=flag)
+    _show_images(found, limit, as_json)
+
+
+def search(
+    run: RunDir,
+    text: Annotated[str, Argument(help="Words that must all be in the prompt or the class.")],
+    number: RoundNumber = None,
+    everything: Everything = False,
+    by_picture: Annotated[
+        bool, Option("--by-picture", help="Rank by what CLIP sees in the pictures instead.")
+    ] = False,
+    scorer: Scorer = None,
+    limit: Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find images by text."""
+    pool = fedfill.Pool(run)
+    found = pool.search(text, number, everything=everything, by_picture=by_picture, scorer=scorer)
+    _show_images(found, limit, as_json)
+
+
+def show(run: RunDir, image: ImageId, out: Picture = None, as_json: AsJson = False) -> None:
+    """Show where an image came from and where it went."""
+    lineage = fedfill.Pool(run).show(image)
+    if out:
+        out.write_bytes(lineage.png)
+    print_json(lineage.facts) if as_json else say(repr(lineage))
+
+
+def redraw(run: RunDir, image: ImageId, out: Picture = None, as_json: AsJson = False) -> None:
+    """Draw an image again from its record. The exit status is 1 if it differs."""
+    again = fedfill.Pool(run).redraw(image)
+    if out:
+        again.picture.save(out, "PNG")
+    if as_json:
+        print_json(
+            {"id": again.id, "same": again.same, "largest_difference": again.largest_difference}
+        )
+    else:
+        verdict = "the same" if again.same else "different. Another kind of device can cause that"
+        say(
+            f"{again.id} came out {verdict}. Largest difference: {again.largest_difference} of 255."
+        )
+    raise Exit(0 if again.same else 1)
+
+
+def diff(
+    run: RunDir,
+    first: Annotated[str, Argument(metavar="A", help="A round, another run, or OTHER_RUN@ROUND.")],
+    second: Annotated[str | None, Argument(metavar="[B]", help="The same.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare A with B, a round A with the latest, or RUN with another run A."""
+    sides = [_version(run, each) for each in (first, second) if each is not None]
+    if len(sides) == 1:
+        sides.insert(1 if sides[0][0] == run else 0, (run, None))
+    (old, before), (new, after) = sides
+    found = fedfill.Pool(old).diff(before, after, other=fedfill.Pool(new))
+    if as_json:
+        print_json(vars(found))
+        return
+    show_frame(found.by_class)
+    if found.settings:
+        show_table(("setting", "before", "after"), ((k, *v) for k, v in found.settings.items()), 3)
+    say(f"{len(found.added)} images came and {len(found.removed)} went; --json lists them.")
+    say("Test accuracy went from {:.1%} to {:.1%}.".format(*found.accuracy))
+
+
+def audit(
+    run: RunDir,
+    number: RoundNumber = None,
+    real: Annotated[
+        str | None, Option(metavar="DATA", help="Real images to measure the distance to.")
+    ] = None,
+    scorer: Scorer = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look for duplicates, blanks and wrong labels, and measure quality and diversity."""
+    found = fedfill.Pool(run).audit(number, real=real, scorer=scorer)
+    if as_json:
+        print_json(vars(found))
+        return
+    show_frame(found.by_class)
+    show_table(("measure", "value"), ((name, cell(value)) for name, value in found.summary.items()))
+    say("To see the flagged images: fedfill pool list RUN --all --flag wrong_label")
+
+
+def browse(
+    run: RunDir,
+    port: Annotated[int, Option(min=0, max=65535, help="On loopback. 0 takes a free one.")] = 0,
+    scorer: Scorer = None,
+) -> None:
+    """Serve the pool browser on this machine, until Ctrl-C."""
+    from fedfill.browser.server import serve
+
+    serve(run, port, scorer, announce=lambda url: print(f"Open {url}", flush=True))
+
+
+def _version(run: Path, text: str) -> tuple[Path, int | None]:
+    if match := VERSION.fullmatch(text):
+        return Path(match["run"] or run), int(match["round"])
+    if not Path(text).exists():
+        raise InputError(f"{text} is neither a round's number nor a run folder.")
+    return Path(text), None
+
+
+def _show_images(images: "pd.DataFrame", limit: int | None, as_json: bool) -> None:
+    if as_json:
+        print_json(images.iloc[:limit])
+        return
+    shown = images.iloc[: limit or TABLE_ROWS]
+    columns = ["id", "label", "prompt", "round", "clients", "reused", "left_in_round", "banned"]
+    show_frame(shown, columns + (["score"] if "score" in shown else []), left=3)
+    say(f"{len(shown):,} of {len(images):,} images.")
