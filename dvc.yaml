@@ -20,6 +20,7 @@ stages:
       - fedfill/hardware.py
       - fedfill/methods/fedavg.py
       - fedfill/methods/global_state.py
+      - fedfill/pool
       - fedfill/seeds.py
       - fedfill/settings
       - fedfill/storage

@@ -75,3 +75,9 @@ generator:
 
 budget:
   max_images: null
+
+scorer:
+  model: pocket:clip
+
+history:
+  keep_checkpoints: null

@@ -15,6 +15,8 @@ from fedfill_cli.terminal import say
 
 TEMPLATES = Path(__file__).with_name("project")
 IGNORED = ("/data/", "/runs/", "/results/", "/dvc_plots/", ".ipynb_checkpoints/")
+# A run's history is a repository of its own, and looking at a pool must not make its stage stale.
+IGNORED_BY_DVC = ("/runs/*/history/", "/runs/*/inspection/")
 
 
 def init(
@@ -45,8 +47,9 @@ def init(
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
-    with (folder / ".gitignore").open("a", encoding="utf-8") as ignore:
-        ignore.write("".join(f"\n{line}" for line in IGNORED) + "\n")
+    for name, lines in ((".gitignore", IGNORED), (".dvcignore", IGNORED_BY_DVC)):
+        with (folder / name).open("a", encoding="utf-8") as ignore:
+            ignore.write("".join(f"\n{line}" for line in lines) + "\n")
     _call(folder, "git", "init", "--quiet")
     if not (folder / ".dvc").exists():
         _call(folder, sys.executable, "-m", "dvc", "init", "--quiet")

@@ -45,6 +45,11 @@ def test_init_repro_metrics_plots_and_an_experiment(prefect_api, tmp_path):
     call("dvc", "plots", "show")
     assert "tuned" in (project / "dvc_plots/index.html").read_text()
 
+    assert len(list(project.glob("notebooks/*.ipynb"))) == 3
+    call("fedfill", "pool", "audit", "runs/flick")
+    assert json.loads(call("dvc", "status", "--json")) == {}
+    assert json.loads(call("fedfill", "pool", "versions", "runs/flick", "--json"))[0]["tag"]
+
     first = weights_of(project / "runs/flick")
     call("git", "add", "-A")
     call("git", "commit", "-m", "Start")

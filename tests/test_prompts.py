@@ -157,7 +157,10 @@ def test_a_real_llama_cpp_server_returns_the_structure_asked_for(tmp_path):
 
 def test_the_local_model_is_given_the_subject_and_keeps_the_style(tmp_path):
     prompts, _ = write(
-        LocalWriter(DEMO.prompts, FINDER, torch.device("cpu")), DEMO.prompts, tmp_path, 3
+        LocalWriter(DEMO.prompts, ClassFinder(CLASSES), torch.device("cpu")),
+        DEMO.prompts,
+        tmp_path,
+        3,
     )
     written = [prompt for prompt in prompts if prompt.author == "model"]
     assert {(prompt.given, prompt.text[:5]) for prompt in written} == {("cat,", "cat, ")}

@@ -49,7 +49,7 @@ def test_the_repositorys_params_are_the_demo():
     [
         ("clients.per_rond=3", "clients.per_rond is not a setting. Did you mean clients.per_round"),
         ("epochs=3", "Did you mean training.epochs"),
-        ("trainig.epochs=3", "trainig.epochs is not a setting. Did you mean training.epochs"),
+        ("trainig.epochs=3", "trainig is not a setting. Did you mean training?"),
         ("clients.alpha=0", "clients.alpha: Input should be greater than 0"),
         ("clients.alpha=.nan", "clients.alpha"),
         ("rounds=true", "rounds: Input should be a valid integer"),

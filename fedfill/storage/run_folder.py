@@ -82,7 +82,8 @@ class RunFolder(Store):
         return max(numbers, default=0)
 
     def require_round(self, number: int) -> None:
-        if not 1 <= number <= (done := self.rounds_done()):
+        done = self.rounds_done()
+        if not 1 <= number <= done:
             has = f"It has rounds 1 to {done}." if done else "It has finished none yet."
             raise InputError(f"{self.url} has no round {number}. {has}")
 
