@@ -42,7 +42,7 @@ def test_the_report_opens_offline_and_users_text_stays_text(train, tmp_path, dig
         assert part in text
     with (tmp_path / "results/accuracy.csv").open() as table:
         assert next(csv.reader(table)) == ["round", "'=plain $\\bad{$", "flick"]
-    assert len(list((runs / "flick/clients").iterdir())) == 4
+    assert len(list(runs.glob("flick/clients/*/received/000001.safetensors"))) == 3
 
 
 def test_runs_on_other_data_are_not_compared(train, tmp_path, flick_run):

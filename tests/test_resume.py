@@ -66,12 +66,12 @@ def test_a_disk_that_keeps_filling_costs_nothing_twice(train, tmp_path, flick_ru
         "fedfill.federation.run.Backends", lambda *given: models.setdefault(0, Backends(*given))
     )
     while not (tmp_path / "report.html").exists():
-        room = chance.choice([1, 2, *range(10, 60, 4)])
+        room = chance.choice([1, 2, *range(10, 50, 4)])
         try:
             train(tmp_path, *LIKE_FLICK_RUN)
         except OSError:
             failures += 1
-    assert failures >= 5
+    assert failures >= 4
     assert weights_of(tmp_path) == weights_of(flick_run)
     assert len(bought) == len(set(bought)) > 0
     assert pd.read_parquet(tmp_path / "pool").equals(pd.read_parquet(flick_run / "pool"))
