@@ -44,15 +44,15 @@ server:
 
 tuning:
   logit_adjustment: 1.0
-  prior_smoothing: 1.0
-  average_decay: 0.8
+  prior_smoothing: 4.0
+  average_decay: 0.7
   group_norm: true
 
 flick:
-  images_per_class: 5
+  images_per_class: 15
   pool_per_class: 25
-  accuracy_threshold: 0.9
-  retrieval_threshold: 0.8
+  accuracy_threshold: 0.95
+  retrieval_threshold: 1.0
 
 captioner:
   model: pocket:captioner

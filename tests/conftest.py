@@ -122,6 +122,7 @@ def small(digits_file):
         "training.epochs=1",
         "flick.images_per_class=2",
         "flick.pool_per_class=3",
+        "flick.retrieval_threshold=0.8",
         "prompts.writer=template",
         "generator.steps=4",
     ]

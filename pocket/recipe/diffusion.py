@@ -60,6 +60,7 @@ def main() -> None:
         return functional.mse_loss(predicted, scheduler.get_velocity(clean, noise, times))
 
     fit("unet", unet, batch_loss)
+    autoencoder.register_to_config(_name_or_path="autoencoder")  # or the build's path would ship
     StableDiffusionPipeline(
         vae=autoencoder.half(),
         text_encoder=text_encoder.half(),

@@ -25,8 +25,15 @@ model:
 training:
   epochs: 2
   batch_size: 32
+# The next two sections were chosen on validation data; see docs/results.md.
 tuning:
   group_norm: true
+  prior_smoothing: 4.0
+  average_decay: 0.7
+flick:
+  images_per_class: 15
+  accuracy_threshold: 0.95
+  retrieval_threshold: 1.0  # the demo's prompts are so alike that any less reuses too much
 captioner:
   model: pocket:captioner
 prompts:
