@@ -8,7 +8,13 @@ from benchmarks.runs import HOME, SEEDS, bench, spread, train
 from fedfill_cli.options import Assignments
 from fedfill_cli.terminal import show_table
 
-RECIPES = ("fedavg", "tuned", "flick", "tuned flick")
+# Each arm's recipe, and its changes to the demo's settings.
+ARMS = {
+    "fedavg": ("fedavg", []),
+    "tuned-defaults": ("tuned", ["tuning.prior_smoothing=1", "tuning.average_decay=0.8"]),
+    "tuned": ("tuned", []),
+    "flick": ("flick", []),
+}
 
 
 def main(
@@ -17,12 +23,12 @@ def main(
 ) -> None:
     rows = []
     with bench():
-        for recipe in RECIPES:
+        for arm, (recipe, changes) in ARMS.items():
             summaries = [
                 train(
-                    HOME / name / f"{recipe.replace(' ', '-')}-{seed}",
-                    ["demo", *recipe.split()],
-                    [f"seed={seed}", *(assignments or ())],
+                    HOME / name / f"{arm}-{seed}",
+                    ["demo", recipe],
+                    [f"seed={seed}", *changes, *(assignments or ())],
                 )
                 for seed in SEEDS
             ]
@@ -32,7 +38,7 @@ def main(
             )
             rows.append(
                 (
-                    recipe,
+                    arm,
                     spread([summary["accuracy"] for summary in summaries]),
                     spread([summary["validation_accuracy"] for summary in summaries]),
                     ", ".join(str(summary["images_generated"]) for summary in summaries),

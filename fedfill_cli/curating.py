@@ -27,7 +27,7 @@ def ban(
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Take images out of the pool and the clients' sets, from the next round on."""
+    """Throw images or a prompt out, from the next round on."""
     pool = fedfill.Pool(run)
     flagged = pool.images(everything=True, flag=flag)["id"].tolist() if flag else []
     record = pool.ban([*(images or ()), *flagged], prompt=prompt, reason=reason)
@@ -51,7 +51,7 @@ def purge(
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Erase a client's captions, and the images made from them, everywhere and for good."""
+    """Erase a client's captions and their images, for good."""
     report = fedfill.Pool(run).purge(client, reason=reason, dry_run=dry_run)
     print_json(vars(report)) if as_json else _explain(report, dry_run)
 
@@ -67,7 +67,7 @@ def export(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write the pool as class folders or Hub Parquet, with a data card."""
+    """Write class folders or Hub Parquet, with a data card."""
     pool = fedfill.Pool(run)
     count = pool.export(out, number, everything=everything, format=layout, captions=captions)
     if as_json:
@@ -97,7 +97,7 @@ def push(
 
 
 def pull(run: RunDir, git: GitUrl = None, as_json: AsJson = False) -> None:
-    """Fetch a published run, or update one and restore its missing or damaged files."""
+    """Fetch a published run, or update and repair this one."""
     from fedfill.curation import sharing
     from fedfill.storage.run_folder import RunFolder
 

@@ -94,7 +94,10 @@ def diff(
     second: Annotated[str | None, Argument(metavar="[B]", help="The same.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare A with B, a round A with the latest, or RUN with another run A."""
+    """Compare two rounds or two runs.
+
+    With A alone, a round is compared with the latest, and RUN with another run.
+    """
     sides = [_version(run, each) for each in (first, second) if each is not None]
     if len(sides) == 1:
         sides.insert(1 if sides[0][0] == run else 0, (run, None))
@@ -119,7 +122,7 @@ def audit(
     scorer: Scorer = None,
     as_json: AsJson = False,
 ) -> None:
-    """Look for duplicates, blanks and wrong labels, and measure quality and diversity."""
+    """Check labels, duplicates, quality and diversity."""
     found = fedfill.Pool(run).audit(number, real=real, scorer=scorer)
     if as_json:
         print_json(vars(found))

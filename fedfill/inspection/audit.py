@@ -26,6 +26,7 @@ from fedfill.training.export import load_model
 
 MAX_COMPARED = 2000  # images on each side of a distance
 MIN_REAL = 4
+REAL_BATCH = 16  # they may be large
 
 
 @dataclass(frozen=True)
@@ -136,8 +137,11 @@ def _real_vectors(catalog: Catalog, source: str, embeddings: Embeddings) -> Vect
         )
     chosen = [entries[row] for row in _some(len(entries))]
     decode_entries(source, chosen, catalog.record.classes, 1, skip_unreadable=False)
-    pictures = (decode(entry.content) for entry in track(chosen, "Embedding real images"))
-    return np.concatenate([embeddings.scorer.images([picture]) for picture in pictures])
+    parts = [
+        embeddings.scorer.images([decode(e.content) for e in chosen[start : start + REAL_BATCH]])
+        for start in track(range(0, len(chosen), REAL_BATCH), "Embedding real images")
+    ]
+    return np.concatenate(parts)
 
 
 def _distances(drawn: Vectors, real: Vectors) -> dict[str, Any]:
