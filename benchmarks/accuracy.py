@@ -20,10 +20,12 @@ ARMS = {
 def main(
     name: Annotated[str, typer.Argument(help="A folder name for these runs.")] = "demo",
     assignments: Assignments = None,
+    arms: Annotated[list[str] | None, typer.Option("--arm", help="Only these.")] = None,
 ) -> None:
     rows = []
     with bench():
-        for arm, (recipe, changes) in ARMS.items():
+        for arm in arms or ARMS:
+            recipe, changes = ARMS[arm]
             summaries = [
                 train(
                     HOME / name / f"{arm}-{seed}",

@@ -75,9 +75,7 @@ def time_screens(browser: Browser, run: Path) -> tuple[float, float, float]:
             page.goto(address)
             page.wait_for_function(SCREEN_SHOWS, arg=ROUNDS)
             shown = time.perf_counter()
-            page.get_by_role("slider", name="Round", exact=True).locator(
-                "[tabindex='0']"
-            ).first.press("ArrowLeft")
+            page.get_by_role("slider", name="Round", exact=True).press("ArrowLeft")
             page.wait_for_function(SCREEN_SHOWS, arg=ROUNDS - 1)
             return shown - started, shown - opened, time.perf_counter() - shown
         finally:

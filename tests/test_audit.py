@@ -19,6 +19,13 @@ def test_duplication_counts_repeats_within_and_between_clients():
     assert measures.duplication({}) == (None, None)
 
 
+def test_a_picture_among_another_class_is_isolated():
+    angles = np.concatenate([np.linspace(0, 0.1, 7), np.linspace(2, 2.1, 7)])
+    labels = np.array([0, 0, 0, 1, 0, 0, 0] + [1] * 7)
+    vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    assert measures.isolated(vectors, labels).nonzero()[0].tolist() == [3]
+
+
 def test_diversity_is_the_mean_distance_of_pairs():
     assert measures.diversity(np.array([[1, 0], [1, 0], [0, 1]])) == pytest.approx(2 / 3)
 

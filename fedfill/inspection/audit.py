@@ -46,6 +46,8 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
     sketches, model_labels = _look(catalog, frame)
     originals = measures.originals(sketches)
     repeats = originals != np.arange(len(frame))
+    # The global model learns most wrong labels by heart, so the neighbours get a say too.
+    isolated = measures.isolated(vectors, frame["label"].factorize()[0])
     prompts = embeddings.scorer.texts(frame["prompt"].tolist())
     images = frame[["id", "label", "round", "prompt", "in_pool", "banned"]].assign(
         clip_score=100 * (vectors * prompts).sum(axis=1).clip(min=0),
@@ -57,7 +59,7 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
         clip_disagrees=lambda rows: rows["clip_label"] != rows["label"],
         model_disagrees=lambda rows: rows["model_label"] != rows["label"],
         wrong_label=lambda rows: (
-            rows["clip_disagrees"] & (rows["clip_label"] == rows["model_label"])
+            rows["clip_disagrees"] & (isolated | (rows["clip_label"] == rows["model_label"]))
         ),
     )
     within, between = measures.duplication(_held(frame, originals.tolist()))

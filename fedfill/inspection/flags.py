@@ -13,7 +13,7 @@ FLAGS = {
     "near_duplicate": "looks the same as an earlier image",
     "clip_disagrees": "CLIP takes it for another class",
     "model_disagrees": "the global model takes it for another class",
-    "wrong_label": "both take it for the same other class",
+    "wrong_label": "CLIP does, and the global model or its neighbours agree",
 }
 
 

@@ -12,6 +12,7 @@ from fedfill.progress import track
 SKETCH_SIZE = 16  # pictures are compared at this size, which forgives resizing and compression
 BLANK_RANGE = 12  # of 255, between a sketch's darkest and lightest value in any channel
 NEAR_SHARE = 0.12  # of the pictures' contrast, by which near-duplicates may differ
+NEIGHBOURS = 5
 BLOCK = 1000
 
 Vectors = NDArray[np.float32]
@@ -35,6 +36,16 @@ def originals(sketches: Pixels) -> NDArray[np.int64]:
     for row, match in enumerate(first):
         first[row] = first[match]  # a copy of a copy
     return first
+
+
+def isolated(vectors: Vectors, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Whether at most one of a picture's nearest neighbours shares its label."""
+    count, alike = min(NEIGHBOURS + 1, len(vectors)), []  # each is among its own nearest
+    for start in track(range(0, len(vectors), BLOCK), "Finding neighbours"):
+        rows = slice(start, start + BLOCK)
+        nearest = np.argpartition(vectors[rows] @ vectors.T, -count)[:, -count:]
+        alike.append((labels[nearest] == labels[rows, None]).sum(axis=1) - 1)
+    return np.concatenate(alike) <= 1
 
 
 def duplication(held: Mapping[str, Collection[int]]) -> tuple[float | None, float | None]:
