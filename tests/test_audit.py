@@ -7,9 +7,11 @@ import pytest
 from PIL import Image
 
 from fedfill import Pool
+from fedfill.data.digits import COLOURS
 from fedfill.data.images import decode, to_png
 from fedfill.data.parquet import write_parquet
 from fedfill.pool import measures
+from tests.conftest import few_digits
 
 OTHER = {"zero": "one", "one": "seven", "seven": "zero"}
 
@@ -71,14 +73,17 @@ def test_an_audit_finds_what_was_planted(train, tmp_path, digits, digits_file, f
     assert pool.images(everything=True)["banned"].sum() == 1
 
 
-def test_drawn_digits_are_further_from_real_ones_than_those_are_from_each_other(
-    flick_run, copy_of, digits_file, fedfill
+def test_drawn_digits_are_nearer_to_the_clients_than_to_other_colours(
+    flick_run, copy_of, digits_file, fedfill, tmp_path
 ):
     run = copy_of(flick_run)
     (run / "summary.json").unlink()  # as in a run that is still going
-    found = Pool(run).audit(real=digits_file)
+    recoloured = few_digits(**dict.fromkeys(COLOURS, ("#6e1e96", "#6ee6f0")))
+    write_parquet(recoloured, tmp_path / "other.parquet")
+    found, far = (Pool(run).audit(real=data) for data in (digits_file, tmp_path / "other.parquet"))
     for distance in ("frechet_distance", "kernel_distance"):
-        assert found.summary[distance] > found.summary[f"{distance}_within_real"]
+        assert far.summary[distance] > found.summary[distance]
+        assert far.summary[distance] > far.summary[f"{distance}_within_real"]
     assert found.by_class["images"].sum() == len(found.images)
     assert (found.by_class["diversity"] > 0).all()
     assert "diversity" in fedfill("pool", "audit", run)[1]

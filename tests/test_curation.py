@@ -77,15 +77,16 @@ def test_a_ban_made_during_a_round_holds_from_the_next(train, tmp_path, monkeypa
     assert set(Pool(tmp_path).images()["label"]) == {"zero", "seven"}
 
 
-def test_the_language_model_cannot_bring_a_banned_prompt_back(flick_run, copy_of, train):
-    run = copy_of(flick_run)
-    prompts = set(Pool(run).images(everything=True)["prompt"])
-    for prompt in prompts:
-        Pool(run).ban(prompt=prompt)
-    summary = train(run, "rounds=5", "prompts.writer=transformers")
-    assert summary["prompt_faults"]["banned"] > 0
-    assert len(Pool(run).images()) > 0
-    assert prompts.isdisjoint(Pool(run).images()["prompt"])
+def test_the_language_model_cannot_bring_a_banned_prompt_back(flick_run, train, tmp_path):
+    script = json.loads((flick_run / "rounds/0002/prompts.json").read_text())
+    coming = {prompt["text"] for prompt in script["prompts"]}  # in round 2, if nothing is banned
+    train(tmp_path, "rounds=1", "prompts.writer=transformers")
+    for prompt in coming:
+        Pool(tmp_path).ban(prompt=prompt)
+    summary = train(tmp_path, "rounds=2", "prompts.writer=transformers")
+    assert summary["prompt_faults"]["banned"] >= len(coming) > 0
+    assert len(Pool(tmp_path).images()) > 0
+    assert coming.isdisjoint(Pool(tmp_path).images()["prompt"])
 
 
 def test_a_purge_reaches_the_run_its_history_the_project_and_every_remote(

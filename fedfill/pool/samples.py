@@ -106,7 +106,8 @@ def read_samples(folder: RunFolder, keys: Iterable[SampleKey]) -> list[Sample]:
             places = pc.index_in(wanted, ids).to_pylist()
             if None in places:
                 raise folder.damaged(pool_file(number), "it lacks images that its round drew")
-            table = file.read_row_groups(sorted({place // ROWS_PER_GROUP for place in places}))
+            group_size = file.metadata.row_group(0).num_rows
+            table = file.read_row_groups(sorted({place // group_size for place in places}))
         rows |= {row["id"]: row for row in table.filter(pc.is_in(table["id"], wanted)).to_pylist()}
     return [Sample(**rows[key.id], png=rows[key.id]["image"]["bytes"]) for key in keys]
 
