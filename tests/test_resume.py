@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import subprocess
+from collections import Counter
 
 import pandas as pd
 import psutil
@@ -10,6 +11,7 @@ import pytest
 
 from fedfill import InputError
 from fedfill.data.parquet import write_parquet
+from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.store import Store
 from fedfill.synthesis.backends import Backends
 from fedfill.synthesis.generators.diffusion import Diffusion
@@ -65,13 +67,16 @@ def test_a_disk_that_keeps_filling_costs_nothing_twice(train, tmp_path, flick_ru
     monkeypatch.setattr(
         "fedfill.federation.run.Backends", lambda *given: models.setdefault(0, Backends(*given))
     )
+    tries = Counter()
     while not (tmp_path / "report.html").exists():
-        room = chance.choice([1, 2, *range(10, 50, 4)])
+        # Each try of a round gets further than the last, so the run is sure to end.
+        tries[done := RunFolder(tmp_path).rounds_done()] += 1
+        room = 18 * tries[done] - chance.randrange(18)
         try:
             train(tmp_path, *LIKE_FLICK_RUN)
         except OSError:
             failures += 1
-    assert failures >= 4
+    assert failures >= 5
     assert weights_of(tmp_path) == weights_of(flick_run)
     assert len(bought) == len(set(bought)) > 0
     assert pd.read_parquet(tmp_path / "pool").equals(pd.read_parquet(flick_run / "pool"))
