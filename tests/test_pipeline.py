@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from fedfill.settings import dump_yaml, parse_yaml
 from fedfill.settings.layers import merge
 from fedfill_cli.init import project_files
+from tests import helpers
 from tests.helpers import weights_of
 
 ROOT = Path(__file__).parents[1]
@@ -30,10 +32,7 @@ def test_init_repro_metrics_plots_and_an_experiment(prefect_api, tmp_path):
         **{f"GIT_{who}_EMAIL": "test@example.org" for who in ("AUTHOR", "COMMITTER")},
     }
 
-    def call(*command, cwd=project):
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+    call = partial(helpers.call, cwd=project, env=env)
 
     call("fedfill", "init", project, cwd=tmp_path)
     assert str(site) in call(sys.executable, "-c", "import fedfill; print(fedfill.__file__)")

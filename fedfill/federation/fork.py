@@ -73,5 +73,4 @@ class Fork:
 
 
 def _network(settings: Settings) -> tuple[str, int, bool]:
-    group_norm = settings.tuning.enabled and settings.tuning.group_norm
-    return settings.model.name, settings.model.image_size, group_norm
+    return settings.model.name, settings.model.image_size, settings.tuning.uses_group_norm

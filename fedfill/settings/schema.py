@@ -107,6 +107,10 @@ class TuningSettings(Section):
     group_norm: bool = False
     """Replace BatchNorm with GroupNorm."""
 
+    @property
+    def uses_group_norm(self) -> bool:
+        return self.enabled and self.group_norm
+
 
 class FlickSettings(Section):
     images_per_class: Annotated[int, Field(ge=1, le=100)] = 5

@@ -69,7 +69,7 @@ class Classifier:
         """The model that a run starts from."""
         blueprint = Blueprint(
             architecture=settings.model.name,
-            group_norm=settings.tuning.enabled and settings.tuning.group_norm,
+            group_norm=settings.tuning.uses_group_norm,
             classes=classes.names,
             image_size=settings.model.image_size,
         )

@@ -7,6 +7,7 @@ import torch
 from safetensors import SafetensorError
 
 from fedfill.errors import InputError
+from fedfill.storage.run_folder import MODEL_FOLDER
 from fedfill.storage.store import Store
 from fedfill.training.classifier import Blueprint, Classifier, build_network
 
@@ -21,7 +22,8 @@ def save_model(classifier: Classifier, folder: Store) -> None:
 
 def load_model(path: Path, device: torch.device) -> Classifier:
     """Load a model folder, or the one inside a run folder."""
-    folder = Store(path / "model" if (path / "model" / BLUEPRINT_FILE).exists() else path)
+    inside = path / MODEL_FOLDER
+    folder = Store(inside if (inside / BLUEPRINT_FILE).exists() else path)
     if not folder.exists(BLUEPRINT_FILE):
         raise InputError(f"{path} holds no {BLUEPRINT_FILE}. Give a finished run's model folder.")
     blueprint = folder.load(BLUEPRINT_FILE, Blueprint)
