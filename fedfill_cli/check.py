@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from fedfill.errors import InputError
 from fedfill.settings import Settings, resolve
 from fedfill_cli.options import Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
@@ -31,21 +32,27 @@ def check(
 ) -> None:
     """Validate settings, data and models, and show the split and the most that the run can cost."""
     settings = resolve(presets or (), params, assignments or ())
+    if probe and settings.exchanges_prompts:
+        raise InputError(f"--probe tries the generator, which {settings.method} does not use.")
 
     from fedfill.federation.loading import load
+    from fedfill.hardware import choose_device
     from fedfill.methods.registry import METHODS
 
     run = load(settings, METHODS[settings.method])
     _show_sites(run, settings.sites.exchange) if settings.sites.exchange else _show_split(run)
-    _show_cost(run)
+    _show_cost(run) if run.network else _show_requests(run)
     run.method.prepare(run)
-    say(f"Settings, data and models are in order. Training would run on {run.classifier.device}.")
+    device = choose_device(settings.device)
+    say(f"Settings, data and models are in order. Training would run on {device}.")
     if probe:
         _probe(settings, probe_images * len(run.data.classes), sheet, _noun(run))
 
 
 def _noun(run: "Workshop") -> str:
-    return run.classifier.blueprint.medium.kind.noun
+    from fedfill.data.kinds import KINDS
+
+    return KINDS[run.settings.data.kind].noun
 
 
 def _probe(settings: Settings, images: int, sheet: Path, noun: str) -> None:
@@ -100,8 +107,10 @@ def _show_cost(run: "Workshop") -> None:
 
     settings = run.settings
     weights = sum(tensor.nbytes for tensor in run.classifier.weights().values())
+    if settings.method == "fedmgp":
+        weights = weights * settings.fedmgp.slots // settings.fedmgp.groups
     traffic = 2 * weights * settings.rounds * settings.clients.per_round
-    say(f"Weights sent in {settings.rounds} rounds, both ways: {traffic / 1e6:,.0f} MB.")
+    say(f"Weights sent in {settings.rounds} rounds, both ways: {traffic / 1e6:,.1f} MB.")
     if settings.rehearses and settings.rehearsal.steps:
         say(
             f"Each client that judges the rehearsals gets {2 * weights / 1e6:,.1f} MB more a round."
@@ -114,7 +123,22 @@ def _show_cost(run: "Workshop") -> None:
     most = ceiling(settings, classes, sum(held[-each_round:]) or classes * each_round)
     say(f"At most {most.images:,} {_noun(run)}s, from {most.image_requests:,} tries if many fail.")
     say(f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens.")
-    if most.money is None:
+    _show_fees(settings, most.money)
+
+
+def _show_requests(run: "Workshop") -> None:
+    from fedfill.methods.fedtextgrad.cost import ceiling
+
+    if run.settings.sites.exchange:
+        say("The cost depends on the sites' questions. budget.max_tokens bounds it.")
+        return
+    most = ceiling(run.settings, run.data)
+    say(f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens.")
+    _show_fees(run.settings, most.money)
+
+
+def _show_fees(settings: Settings, money: float | None) -> None:
+    if money is None:
         say(f"To bound the fees, set {' and '.join(settings.unpriced())}.")
     else:
-        say(f"Fees: at most {most.money:,.2f}." if most.money else "There are no fees.")
+        say(f"Fees: at most {money:,.2f}." if money else "There are no fees.")

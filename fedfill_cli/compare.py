@@ -5,12 +5,17 @@ from typing import Annotated
 from typer import Option
 
 from fedfill.comparison.plan import Common, plan
+from fedfill.settings import resolve
 from fedfill.settings.layers import DEFAULT_FILE
 from fedfill_cli.options import AsJson, Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
 
 RECIPES = ("fedavg", "tuned", "flick", "best")
+OF_PROMPT_METHODS = {
+    "fedmgp": ("fedmgp", "promptfl", "clip-local"),
+    "fedtextgrad": ("fedtextgrad", "textgrad-local", "textgrad-central"),
+}
 SEEDS = (0, 1, 2)
 
 
@@ -21,7 +26,11 @@ def compare(
     assignments: Assignments = None,
     recipes: Annotated[
         list[str] | None,
-        Option("--recipe", metavar="NAME[+NAME]", help=f"The default is {', '.join(RECIPES)}."),
+        Option(
+            "--recipe",
+            metavar="NAME[+NAME]",
+            help=f"The default is {', '.join(RECIPES)}, or a prompt method and its baselines.",
+        ),
     ] = None,
     seeds: Annotated[
         list[int] | None, Option("--seed", metavar="N", help="The default is 0, 1 and 2.")
@@ -41,9 +50,12 @@ def compare(
 ) -> None:
     """Run or resume recipes over seeds and settings, and say whether synthetic data helped."""
     common = Common(presets or (), params or (None if presets else DEFAULT_FILE), assignments or ())
-    trials = plan(common, recipes or RECIPES, seeds or SEEDS, varied or ())
+    if not recipes:
+        method = resolve(common.presets, common.file, common.assignments).method
+        recipes = list(OF_PROMPT_METHODS.get(method, RECIPES))
+    trials = plan(common, recipes, seeds or SEEDS, varied or ())
     with prefect_server():
-        from fedfill.comparison.presentation import HEADER, legend, plug_in_tables, table
+        from fedfill.comparison.presentation import HEADER, further_tables, legend, table
         from flows import compare as flow
 
         await_server()
@@ -56,6 +68,6 @@ def compare(
         show_table(HEADER, table(variant))
         for sentence in (legend(comparison, variant), *variant.verdict):
             say(sentence)
-        for header, rows in plug_in_tables(variant):
+        for header, rows in further_tables(variant):
             show_table(header, rows)
     say(f"Report: {out.rstrip('/')}/report.html")

@@ -89,15 +89,13 @@ def _show_results(results: Sequence["Result"], out: str) -> None:
         (
             (
                 result.name,
-                *(percent(result.summary[key]) for key in shares),
+                *(percent(result.summary.get(key)) for key in shares),
                 result.summary["images_generated"],
                 round(result.summary["seconds"]),
             )
             for result in results
         ),
     )
-    if plug_ins := results[-1].plug_ins:
-        say(plug_ins.in_words())
-    for note in results[-1].notes():
+    for note in results[-1].findings() + results[-1].notes():
         say(note)
     say(f"Report: {out.rstrip('/')}/report.html")

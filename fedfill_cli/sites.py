@@ -100,7 +100,7 @@ def site_data(
     from fedfill.data.rehearsal import write_sites
 
     names = write_sites(settings, folder)
-    say(f"Wrote {', '.join(names)} to {folder}/sites, and the test data to {folder}/test.parquet.")
+    say(f"Wrote {', '.join(names)} to {folder}/sites, and the test data beside it.")
 
 
 def _mailboxes(address: str) -> "Store":

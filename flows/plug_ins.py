@@ -22,4 +22,4 @@ def plug_in_flow(folder: str, number: int) -> State[None] | dict[str, Any]:
         figures = graph.add(plug_ins.score, roster, choices, counts, after=[store])
         return graph.finish() or figures.result()
     finally:
-        graph.at.files.remove("scratch")
+        graph.at.clear()

@@ -8,7 +8,7 @@ from prefect import Flow, State, flow
 from fedfill.methods import validation
 from fedfill.settings import Settings
 from flows.graph import Graph, Key
-from tasks import client, server, warm_start
+from tasks import client, fedmgp, fedtextgrad, server, warm_start
 
 
 @flow(name="fedavg round", flow_run_name="round {number}")
@@ -46,10 +46,36 @@ def flick_round(folder: str, number: int) -> State[None] | None:
     return _close(graph, graph.add(server.fine_tune, aggregated, pool), pool, receipts)
 
 
+@flow(name="fedmgp round", flow_run_name="round {number}")
+def fedmgp_round(folder: str, number: int) -> State[None] | None:
+    graph = Graph(folder, number)
+    cohort = graph.at.open()
+    outcome = graph.add(fedmgp.aggregate, graph.at_clients(fedmgp.train, cohort))
+    counts = graph.at_clients(fedmgp.write_back, cohort, outcome)
+    graph.add(server.version, after=[graph.add(fedmgp.commit, outcome, counts)])
+    return graph.finish()
+
+
+@flow(name="fedtextgrad round", flow_run_name="round {number}")
+def fedtextgrad_round(folder: str, number: int) -> State[None] | None:
+    graph = Graph(folder, number)
+    cohort = graph.at.open()
+    uploads = graph.at_clients(fedtextgrad.train, cohort)
+    merged = graph.add(fedtextgrad.merge, uploads)
+    counts = graph.at_clients(fedtextgrad.validate, graph.at.run.transport.present(), merged)
+    graph.add(server.version, after=[graph.add(fedtextgrad.commit, merged, counts)])
+    return graph.finish()
+
+
 def round_flow(settings: Settings, number: int) -> Flow[..., State[None] | None]:
     if number == 1 and settings.warm_start.enabled:
         return warm_round
-    return {"fedavg": fedavg_round, "flick": flick_round}[settings.method]
+    return {
+        "fedavg": fedavg_round,
+        "flick": flick_round,
+        "fedmgp": fedmgp_round,
+        "fedtextgrad": fedtextgrad_round,
+    }[settings.method]
 
 
 def warm_up(graph: Graph) -> Key:

@@ -31,7 +31,7 @@ def test_a_killed_command_resumes_to_the_same_bytes_and_leaves_no_server(
     command = ["fedfill", "run", "--preset", "demo", *options, "--out", out]
     no_server = {key: value for key, value in os.environ.items() if key != "PREFECT_API_URL"}
     with subprocess.Popen(command, env=no_server, stderr=subprocess.DEVNULL) as process:
-        eventually((out / "rounds/0002/scratch/decision.json").exists, 300)
+        eventually((out / "rounds/0002/prompts.json").exists, 300)
         servers = psutil.Process(process.pid).children()
         process.kill()
     assert servers

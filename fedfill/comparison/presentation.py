@@ -7,6 +7,7 @@ from fedfill.comparison.standings import Comparison, Standing, Variant
 from fedfill.methods.hpfl.figures import TITLES
 from fedfill.report.chart import accuracy_chart, as_svg
 from fedfill.report.page import TEMPLATES
+from fedfill.report.results import OWN_FIGURES
 from fedfill.report.spreadsheet import as_csv
 from fedfill.storage.run_folder import REPORT_FILE
 from fedfill.storage.store import Store
@@ -25,9 +26,14 @@ def table(variant: Variant) -> list[tuple[str, ...]]:
     return rows
 
 
-def plug_in_tables(variant: Variant) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
-    """A header and rows for each recipe with plug-ins."""
-    return [
+def further_tables(variant: Variant) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
+    """A header and rows for the prompt methods' figures, and for each recipe with plug-ins."""
+    names = [name for name in OWN_FIGURES if any(name in s.figures for s in variant.standings)]
+    rows: list[Sequence[str]] = [
+        (each.recipe, *(str(each.figures.get(name, "")) for name in names))
+        for each in variant.standings
+    ]
+    return [(["recipe", *names], rows)] * bool(names) + [
         (
             (each.recipe, *TITLES.values()),
             [
@@ -42,9 +48,9 @@ def plug_in_tables(variant: Variant) -> list[tuple[Sequence[str], list[Sequence[
 
 def legend(comparison: Comparison, variant: Variant) -> str:
     return (
-        f"Percent of {comparison.scored_on} images: the mean ± standard deviation over seeds"
+        f"Percent of {comparison.scored_on} data: the mean ± standard deviation over seeds"
         f" {', '.join(map(str, comparison.seeds))}. Gains are paired by seed, with a 95% interval."
-        f" The worst client is by its validation images. The target is {fmean(variant.target):.1%}."
+        f" The worst client is by its validation data. The target is {fmean(variant.target):.1%}."
     )
 
 
@@ -74,7 +80,7 @@ def write(comparison: Comparison, out: Store) -> None:
             table(each),
             legend(comparison, each),
             _chart(each, comparison.scored_on),
-            plug_in_tables(each),
+            further_tables(each),
         )
         for each in comparison.variants
     ]
@@ -84,7 +90,7 @@ def write(comparison: Comparison, out: Store) -> None:
 
 def _row(each: Standing, baseline: str | None) -> tuple[str, ...]:
     arrivals = [arrival for arrival in each.to_target if arrival]
-    to_target = ["never" if each.accuracy_by_round else "", "", ""]
+    to_target = ["never" if each.accuracy_by_round and each.role != "prompts" else "", "", ""]
     if arrivals:
         rounds, seconds, traffic = map(
             fmean, zip(*(dict(a).values() for a in arrivals), strict=True)
@@ -106,4 +112,6 @@ def _row(each: Standing, baseline: str | None) -> tuple[str, ...]:
 def _chart(variant: Variant, scored_on: str) -> str:
     ordered = sorted(variant.standings, key=lambda each: each.role == "synthetic")
     curves = {each.recipe: each.accuracy_by_round for each in ordered if each.accuracy_by_round}
+    if ordered[0].role == "prompts":
+        scored_on = "validation"
     return as_svg(accuracy_chart(curves, f"{scored_on} accuracy, mean of seeds"))

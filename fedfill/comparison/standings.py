@@ -13,10 +13,11 @@ from fedfill.comparison.plan import Trial
 from fedfill.errors import InputError
 from fedfill.methods.hpfl.figures import TITLES, Figures
 from fedfill.report.costs import cost_ledger, total
+from fedfill.report.results import OWN_FIGURES
 from fedfill.settings import Settings
 from fedfill.storage.run_folder import RunFolder
 
-Role = Literal["baseline", "synthetic", "bound"]
+Role = Literal["baseline", "synthetic", "bound", "prompts"]
 
 
 class Arrival(BaseModel):
@@ -43,6 +44,7 @@ class Standing(BaseModel):
     fees: float | None
     set_aside: int  # seeds in which the synthetic images were found useless, and left out
     plug_ins: dict[str, dict[str, Spread]] = {}  # by condition, then by figure
+    figures: dict[str, Spread] = {}  # a prompt method's own
 
 
 class Variant(BaseModel):
@@ -73,6 +75,8 @@ class Finished:
 
     @property
     def role(self) -> Role:
+        if self.settings.exchanges_prompts:
+            return "prompts"
         if self.alone or self.settings.clients.pooled:
             return "bound"
         return "synthetic" if self.settings.generates else "baseline"
@@ -83,10 +87,10 @@ class Finished:
         if self.alone and (own := self.summary["own_models"]):
             return own["accuracy"], own["by_domain"]
         by_domain = self.summary["by_domain"].items()
-        return self.summary["accuracy"], {name: each["accuracy"] for name, each in by_domain}
+        return self.summary["accuracy"] or 0, {name: each["accuracy"] for name, each in by_domain}
 
     def arrival(self, target: float) -> Arrival | None:
-        curve = [] if self.alone else self.summary["accuracy_by_round"]
+        curve = [] if self.alone or self.role == "prompts" else self.summary["accuracy_by_round"]
         number = next((n for n, each in enumerate(curve, 1) if (each or 0) >= target), None)
         if number is None:
             return None
@@ -120,6 +124,7 @@ def judge(name: str, trials: Sequence[Trial], out: str, target: float | None) ->
         variant.verdict.append(
             f"{baseline} is a weak baseline. Before you pay, compare with tuned."
         )
+    variant.verdict += verdicts_on_prompts([each for each in standings if each.role == "prompts"])
     return variant
 
 
@@ -143,9 +148,14 @@ def _standing(
         accuracy_by_round=[None if None in each else fmean(each) for each in curves],
         images_generated=_mean(runs, "images_generated") or 0,
         seconds=_mean(runs, "seconds") or 0,
-        fees=_mean(runs, "money") if runs[0].settings.generates else 0,
+        fees=_mean(runs, "money") if "money" in runs[0].summary else 0,
         set_aside=sum(not (run.summary.get("warm_start") or {}).get("used", True) for run in runs),
         plug_ins=_plug_ins(runs),
+        figures={
+            name: Spread.of([run.summary[name] for run in runs])
+            for name in OWN_FIGURES
+            if _mean(runs, name) is not None
+        },
     )
 
 
@@ -164,6 +174,30 @@ def verdict_on(standing: Standing, baseline: str | None) -> str:
     else:
         finding = f"Synthetic data made no clear difference to {recipe}"
     return f"{finding}: {gain} points against {baseline}."
+
+
+def verdicts_on_prompts(standings: Sequence[Standing]) -> list[str]:
+    """The first recipe against its own untrained start, and against each of the others."""
+
+    def gain(name: str, own: Spread, against: str, other: Spread) -> str:
+        points = Difference.of(own.by_seed, other.by_seed)
+        return f"{standings[0].recipe}'s {name} is {points} points against {against}."
+
+    if not standings:
+        return []
+    (first, *others), sentences = standings, []
+    own = first.figures | {"accuracy": first.accuracy}
+    for name, start, against in (
+        ("cm", "zero_shot_cm", "zero-shot CLIP"),
+        ("accuracy", "initial_accuracy", "its first prompt"),
+    ):
+        if name in own and start in own:
+            sentences.append(gain(name, own[name], against, own[start]))
+    for other in others:
+        theirs = other.figures | {"accuracy": other.accuracy}
+        names = [name for name in ("local", "cm") if name in own and name in theirs] or ["accuracy"]
+        sentences += [gain(name, own[name], other.recipe, theirs[name]) for name in names]
+    return sentences
 
 
 def _plug_ins(runs: Sequence[Finished]) -> dict[str, dict[str, Spread]]:

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +23,9 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Dataset:
-    """Parallel arrays with one row per image or clip."""
+class Samples:
+    """Parallel arrays with one row per image, clip or question."""
 
-    pixels: Pixels  # (n, size, size, 3), or for clips (n, frames, mels, 1)
     labels: NDArray[np.int64]
     domains: NDArray[np.str_]
     digests: NDArray[np.str_]  # of the full-size pixels, or of the samples
@@ -35,8 +34,8 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Dataset":
-        return Dataset(**{name: column[rows] for name, column in vars(self).items()})
+    def __getitem__(self, rows: NDArray[Any]) -> Self:
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
     def held_out(self, fraction: float, purpose: str) -> NDArray[np.bool_]:
         """Mark about `fraction` of the rows, each by a hash of its group or else its pixels.
@@ -51,6 +50,11 @@ class Dataset:
         rows = zip(self.digests.tolist(), self.entries, strict=True)
         content = [(digest, entry.label, entry.domain, entry.group) for digest, entry in rows]
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Dataset(Samples):
+    pixels: Pixels  # (n, size, size, 3), or for clips (n, frames, mels, 1)
 
 
 def decode_entries(
@@ -80,5 +84,5 @@ def decode_entries(
         logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
     domains = np.array([entry.domain for entry in entries])
     order = np.lexsort((domains, labels, digests))
-    everything = Dataset(pixels, labels, domains, digests, np.array(entries, dtype=object))
+    everything = Dataset(labels, domains, digests, np.array(entries, dtype=object), pixels)
     return everything[order[len(unreadable) :]]  # their empty digests sort first

@@ -1,11 +1,14 @@
 """What a client holds: its images, and the counts that the coordinator learns of them."""
 
 from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
-from fedfill.data.dataset import Dataset
+from fedfill.data.dataset import Samples
+
+Held = TypeVar("Held", bound=Samples)
 
 
 class Holdings(BaseModel):
@@ -16,9 +19,14 @@ class Holdings(BaseModel):
 
 
 @dataclass(frozen=True)
-class ClientData:
-    train: Dataset
-    validation: Dataset
+class ClientData(Generic[Held]):
+    train: Held
+    validation: Held
+
+    @classmethod
+    def of(cls, whole: Held, validation_fraction: float) -> Self:
+        held_back = whole.held_out(validation_fraction, "validation")
+        return cls(whole[~held_back], whole[held_back])
 
     def holdings(self, classes: int) -> Holdings:
         return Holdings(

@@ -33,4 +33,7 @@ IMAGE = Kind(
     "image", "image", "JPEG, PNG, TIFF, BMP, WebP, GIF or AVIF", images.SUFFIXES, ".png", ("img",)
 )
 AUDIO = Kind("audio", "clip", "WAV, FLAC or OGG", audio.SUFFIXES, ".wav")
-KINDS = {kind.name: kind for kind in (IMAGE, AUDIO)}
+TEXT = Kind(
+    "text", "question", "JSON Lines, CSV or JSON", {".jsonl", ".csv", ".tsv", ".json"}, ".jsonl"
+)
+KINDS = {kind.name: kind for kind in (IMAGE, AUDIO, TEXT)}

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from PIL import Image
 from fedfill.data import audio, images, spectrograms
 from fedfill.data.images import Pixels
 from fedfill.data.kinds import AUDIO, IMAGE, Kind
+from fedfill.model_files import loading
 from fedfill.settings import Settings
 from fedfill.settings.audio import AudioSettings
 
@@ -48,7 +50,25 @@ class Clips:
 Medium = Images | Clips
 
 
+@dataclass(frozen=True)
+class ClipInput:
+    image_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@cache
+def clip_input(model: str) -> ClipInput:
+    from transformers import CLIPProcessor
+
+    with loading("fedmgp.model", model) as location:
+        wanted = CLIPProcessor.from_pretrained(location).image_processor
+    return ClipInput(wanted.crop_size["height"], tuple(wanted.image_mean), tuple(wanted.image_std))
+
+
 def medium_of(settings: Settings) -> Medium:
+    if settings.method == "fedmgp":
+        return Images(clip_input(settings.fedmgp.model).image_size)
     is_audio = settings.data.kind == AUDIO.name
     return Clips(settings.audio) if is_audio else Images(settings.model.image_size)
 

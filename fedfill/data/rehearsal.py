@@ -4,26 +4,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedfill.data.entry import Entry
-from fedfill.data.kinds import KINDS
+from fedfill.data.kinds import KINDS, TEXT
 from fedfill.data.parquet import write_parquet
-from fedfill.data.simulation import simulate
+from fedfill.data.questions import as_json_lines
+from fedfill.data.simulation import run_data
 from fedfill.errors import InputError
 from fedfill.settings import Settings
+from fedfill.settings.schema import SiteSettings
 
 
 def write_sites(settings: Settings, folder: Path) -> list[str]:
-    """Each site gets a Parquet file, in which class names and groups need no escaping."""
+    """Each site gets one file, in which class names and groups need no escaping."""
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not empty. Choose a new folder.")
-    data, kind = simulate(settings), KINDS[settings.data.kind]
-    files = {"test.parquet": list(data.test.entries if data.test else [])}
+    data, kind = (
+        run_data(settings.model_copy(update={"sites": SiteSettings()})),
+        KINDS[settings.data.kind],
+    )
+    suffix = TEXT.own_suffix if kind == TEXT else ".parquet"
+    files = {f"test{suffix}": list(data.test.entries if data.test else [])}
     for name, own in data.clients.items():
         if Path(name).name != name or name.startswith("."):
             raise InputError(f"{name} cannot be the name of a site.")
-        files[f"sites/{name}/{kind.noun}s.parquet"] = [*own.train.entries, *own.validation.entries]
+        files[f"sites/{name}/{kind.noun}s{suffix}"] = [*own.train.entries, *own.validation.entries]
     for path, entries in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        write_parquet(map(_loaded, entries), folder / path, kind)
+        if kind == TEXT:
+            (folder / path).write_bytes(as_json_lines(entries))
+        else:
+            write_parquet(map(_loaded, entries), folder / path, kind)
     return list(data.clients)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedfill.data.entry import Entry
 from fedfill.data.folders import read_folders
 from fedfill.data.hub import HUB_PREFIX, download_shards
-from fedfill.data.kinds import AUDIO, IMAGE, Kind, WrongKindError
+from fedfill.data.kinds import AUDIO, IMAGE, TEXT, Kind, WrongKindError
 from fedfill.data.parquet import read_parquet
 from fedfill.errors import InputError
 
@@ -43,6 +43,8 @@ def _read(source: str, kind: Kind) -> list[Entry]:
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"The data {source} does not exist (looked in {Path.cwd()}).")
+    if path.suffix in TEXT.suffixes:
+        raise WrongKindError(f"{source} is no list of {kind.noun}s.")
     if path.is_file():
         return read_parquet(path, kind)
     shards = sorted(path.glob("[!.]*.parquet"))

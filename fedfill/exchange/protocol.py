@@ -28,13 +28,14 @@ Token = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 CallId = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}-[0-9a-f]{16}$")]
 
 # A member's own error messages may name its files, so only one of these words leaves it.
-Cause = Literal["classes", "data", "model", "call", "size", "failure"]
+Cause = Literal["classes", "data", "model", "call", "size", "policy", "failure"]
 CAUSES: dict[Cause, str] = {
     "classes": "has classes that the run lacks",
     "data": "cannot read its data",
     "model": "does not have the model that was asked for, or does not allow it",
     "call": "does not understand the call",
     "size": "takes no message of that size",
+    "policy": "has a policy that forbids this run",
     "failure": "failed, and its own log says why",
 }
 

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fedfill.data.holdings import ClientData
 from fedfill.hardware import ALL_THREADS
@@ -15,13 +16,23 @@ from fedfill.training.classifier import Classifier
 
 
 @dataclass(frozen=True)
-class Client:
+class Equipped:
+    # The architecture, as weights come with each request. None where the model is a text.
+    network: Classifier | None
+
+    @property
+    def classifier(self) -> Classifier:
+        assert self.network, "only methods with weights may ask for it"
+        return self.network
+
+
+@dataclass(frozen=True)
+class Client(Equipped):
     name: str
     round: int
-    data: ClientData
+    data: ClientData[Any]
     state: Store  # its own, for this run
     settings: Settings
-    classifier: Classifier  # the architecture; weights come with each request
     backends: Backends
     simulated: bool = True
 

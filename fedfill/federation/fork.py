@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedfill.data.media import Medium, medium_of
+from fedfill.data.media import medium_of
 from fedfill.errors import InputError
 from fedfill.pool.ledger import Ledger
 from fedfill.pool.versions import checkpoint
@@ -37,8 +37,8 @@ class Fork:
         if network_of(settings) != network_of(self.parent.settings()):
             raise InputError(
                 "A fork goes on from its parent's weights, so model.name, model.image_size,"
-                " audio and the use of GroupNorm must stay as they were. When you switch tuning"
-                " on, add --set tuning.group_norm=false."
+                " audio, the use of GroupNorm and the shape of FedMGP's prompts must stay as they"
+                " were. When you switch tuning on, add --set tuning.group_norm=false."
             )
         if settings.warm_start.enabled and not self.parent.settings().warm_start.enabled:
             raise InputError("A warm start comes before round 1, so a fork cannot add one.")
@@ -58,11 +58,18 @@ class Fork:
         """Bans count as far as they had taken effect by then. A purge always does."""
         paths = [f"{BANS_FOLDER}/{name}" for name in Ledger().advance(self.parent, self.round).bans]
         paths += [f"{PURGES_FOLDER}/{name}" for name in (self.parent / PURGES_FOLDER).names()]
+        paths += self.parent.kept_by(self.parent.record().clients)
         for number in range(self.round, 0, -1):
             paths.append(pool_file(number))
             paths += [round_file(number, name) for name in (PROMPTS_FILE, MANIFEST_FILE)]
         return paths
 
 
-def network_of(settings: Settings) -> tuple[str, Medium, bool]:
+def network_of(settings: Settings) -> tuple[object, ...]:
+    """What decides the form of a checkpoint."""
+    if settings.method == "fedtextgrad":
+        return settings.method, settings.fedtextgrad.merge == "none"
+    if settings.method == "fedmgp":
+        own = settings.fedmgp
+        return own.model, own.groups, own.length, own.modalities, own.slots
     return settings.model.name, medium_of(settings), settings.tuning.uses_group_norm

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedfill import incidents
 from fedfill.cancellation import Cancellation
-from fedfill.data.simulation import coordinator_data, simulate
+from fedfill.data.simulation import run_data
 from fedfill.federation.run import OPEN_RUNS, Method, Run, Start, Transport, Workshop
 from fedfill.federation.simulated import SimulatedClients
 from fedfill.federation.sites import Sites
@@ -34,17 +34,18 @@ ONLY_READERS = {
 def load(settings: Settings, method: Method) -> Workshop:
     """Read the data and build the classifier. Nothing is written."""
     device, cancellation = choose_device(settings.device), Cancellation()
-    data = coordinator_data(settings) if settings.sites.exchange else simulate(settings)
-    classifier = Classifier.initial(settings, data.classes, device)
+    data = run_data(settings)
+    has_weights = settings.data.kind != "text"
+    network = Classifier.initial(settings, data.classes, device) if has_weights else None
     backends = Backends(settings, data.classes, device, cancellation)
-    return Workshop(settings, method, data, classifier, backends, cancellation)
+    return Workshop(network, settings, method, data, backends, cancellation)
 
 
 def prepare(workshop: Workshop, forked_from: ForkPoint | None = None) -> RunRecord:
     """Load the method's models too, and describe what the run would start on."""
     code = (p for p in PACKAGE.rglob("*.py") if p.relative_to(PACKAGE).parts[0] not in ONLY_READERS)
     return RunRecord(
-        kind=workshop.classifier.blueprint.kind,
+        kind=workshop.network.blueprint.kind if workshop.network else "system-prompt",
         id=secrets.token_hex(8),
         classes=workshop.data.classes,
         clients=workshop.data.holdings(),
@@ -64,7 +65,8 @@ def running(
         folder.save(RUN_FILE, record)
     held = HeldFolder(folder, confirm)
     held.save_settings(workshop.settings)
-    write_samples(held, 0, [], workshop.settings.data.kind)  # so that every pool opens as a table
+    if workshop.network:  # so that every pool opens as a table
+        write_samples(held, 0, [], workshop.settings.data.kind)
     done = held.rounds_done()
     if held.round(done + 1).files():
         incidents.report(f"Round {done + 1} was interrupted, and was begun again.")

@@ -1,10 +1,10 @@
-"""One round: its scratch files, the calls to its clients, and the commit that makes it count."""
+"""One round: what its steps hand on, its calls to clients, and the commit that makes it count."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from fedfill.seeds import derive_seed
 from fedfill.storage.message import Message
 from fedfill.storage.records import PoolChange, RoundRecord
 from fedfill.storage.run_folder import CHECKPOINT_FILE
-from fedfill.storage.slugs import slug
 from fedfill.storage.store import Record, Store
 
 SHARED = "shared/"
@@ -30,6 +29,7 @@ Mail = dict[str, str]
 
 class Opening(BaseModel):
     cohort: list[str]
+    present: int
     started: float
 
 
@@ -43,19 +43,9 @@ class Outcome(BaseModel):
     details: dict[str, Any] = {}
 
 
-class Traffic(BaseModel):
-    down: int
-    up: int
-
-
-class Timing(BaseModel):
-    step: str
-    seconds: float
-
-
 @dataclass(frozen=True)
 class Round:
-    """Two short values, so that tasks can take it as their argument. Keys name scratch files."""
+    """Two short values, so that tasks can take it as their argument. Keys refer to the desk."""
 
     folder: str
     number: int
@@ -68,7 +58,7 @@ class Round:
     def files(self) -> Store:
         return self.run.folder.round(self.number)
 
-    @property
+    @cached_property
     def scratch(self) -> Store:
         return self.files / "scratch"
 
@@ -76,56 +66,68 @@ class Round:
         return derive_seed(self.run.settings.seed, self.number, purpose)
 
     def save(self, name: str, record: BaseModel) -> str:
-        self.scratch.save(key := f"{name}.json", record)
-        return key
+        self.run.desk.records[name] = record
+        return name
 
     def load(self, key: str, kind: type[Record]) -> Record:
-        return self.scratch.load(key, kind)
+        record = self.run.desk.records[key]
+        assert isinstance(record, kind)
+        return record.model_copy()
 
     def post(self, name: str, message: Message) -> str:
-        return message.write(self.scratch, f"{name}.safetensors")
+        self.run.desk.put(name, message, self.scratch)
+        return name
 
     def publish(self, name: str, message: Message) -> str:
         """Post a message that every client may read."""
         return self.post(SHARED + name, message)
 
+    def published(self, name: str) -> str:
+        return SHARED + name
+
     def read(self, key: str) -> Message:
-        return Message.read(self.scratch, key)
+        return self.run.desk.get(key, self.scratch)
+
+    def clear(self) -> None:
+        self.run.desk.clear()
+        self.files.remove("scratch")
 
     def stock(self) -> Stock:
-        return self.load("stock.json", Stock)
+        return self.load("stock", Stock)
 
     def opening(self) -> Opening:
-        return self.load("opening.json", Opening)
+        return self.load("opening", Opening)
 
     def begin_from(self, state: Message) -> None:
         """In round 1, put this in the place of the method's initial state."""
         self.post(START, state)
 
     def previous_state(self) -> Message:
+        if START not in self.run.desk.sizes:
+            self.begin_from(self._stored_state())
+        return self.read(START)
+
+    def _stored_state(self) -> Message:
         start = self.run.start
         if start.checkpoint and self.number == start.first_round:
             return Message.read(self.run.folder, start.checkpoint)
-        if self.number == 1 and self.scratch.exists(f"{START}.safetensors"):
-            return self.read(f"{START}.safetensors")
         if self.number == 1:
             return self.run.method.initial_state(self.run)
         return Message.read(self.run.folder.round(self.number - 1), CHECKPOINT_FILE)
 
     @contextmanager
-    def step(self, name: str, part: str = "server", threads: int = ALL_THREADS) -> Iterator[None]:
+    def step(self, name: str, threads: int = ALL_THREADS) -> Iterator[None]:
         """Time a step, and give it the same threads whichever worker runs it."""
         self.run.cancellation.check()
         use_threads(threads)
         started = time.perf_counter()
         yield
-        self.save(
-            f"timings/{name}-{part}", Timing(step=name, seconds=time.perf_counter() - started)
-        )
+        self.run.desk.spent(name, time.perf_counter() - started)
 
     def open(self) -> list[str]:
         """Apply new bans to the pool, and return the clients that take part."""
         run = self.run
+        self.scratch.write("begun", b"")  # by which a later run sees that this one was interrupted
         ledger = run.ledger.advance(run.folder, self.number - 1)
         rewind_to = run.start.pool_round if self.number == run.start.first_round else None
         self.save("stock", take_stock(run.folder, ledger, rewind_to))
@@ -133,7 +135,7 @@ class Round:
         random = np.random.default_rng(self.seed("cohort"))
         size = min(run.settings.clients.per_round, len(names))
         cohort = [names[index] for index in sorted(random.choice(len(names), size, replace=False))]
-        self.save("opening", Opening(cohort=cohort, started=time.time()))
+        self.save("opening", Opening(cohort=cohort, present=len(names), started=time.time()))
         return cohort
 
     def call(self, operation: str, requests: Mapping[str, str]) -> Mail:
@@ -142,9 +144,8 @@ class Round:
             # A request that is a client's own reply does not travel again.
             sent = (requests[name] for name in replies)
             down = (key for key in sent if key.partition("/")[0] not in self.run.method.operations)
-            size = self.scratch.size
-            traffic = Traffic(down=sum(map(size, down)), up=sum(map(size, replies.values())))
-            self.save(f"traffic/{operation}-{slug(min(replies))}", traffic)
+            size = self.run.desk.sizes.__getitem__
+            self.run.desk.carried(sum(map(size, down)), sum(map(size, replies.values())))
         return replies
 
     def commit(self, outcome: Outcome, change: PoolChange, details: dict[str, Any]) -> None:
@@ -152,25 +153,31 @@ class Round:
         size = len(stock.pool) + len(change.added) - len(change.dropped)
         curation = {"withdrawn": stock.newly_withdrawn, "restored": stock.restored}
         curation |= {"bans": stock.new_bans}
-        seconds: Counter[str] = Counter()
-        for name in (self.scratch / "timings").names():
-            timing = self.load(f"timings/{name}", Timing)
-            seconds.update({timing.step: timing.seconds})
-        traffic = (self.scratch / "traffic").load_all(Traffic).values()
+        desk = self.run.desk
         peak_memory, peak_gpu_memory = self.run.memory.take()
         manifest = RoundRecord(
             round=self.number,
             cohort=opening.cohort,
             **dict(outcome) | {"details": details | outcome.details},
             seconds=time.time() - opening.started,
-            seconds_by_step=seconds,
+            seconds_by_step=desk.seconds,
             pool=change.model_copy(update={**curation, "size": size}),
             holdings=self.run.transport.news(),
             incidents=incidents.collect(),
-            bytes_down=sum(each.down for each in traffic),
-            bytes_up=sum(each.up for each in traffic),
+            bytes_down=desk.traffic["down"],
+            bytes_up=desk.traffic["up"],
             peak_memory=peak_memory,
             peak_gpu_memory=peak_gpu_memory,
         )
         self.run.folder.commit(manifest)
-        self.files.remove("scratch")
+        self.clear()
+
+
+@contextmanager
+def between_rounds(run: Run) -> Iterator[Round]:
+    """For calls to clients after the last round."""
+    at = Round(run.folder.url, run.folder.rounds_done())
+    try:
+        yield at
+    finally:
+        at.clear()

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from fedfill.cancellation import Cancellation
 from fedfill.data.holdings import Holdings
 from fedfill.data.simulation import RunData
-from fedfill.federation.client import Operation
+from fedfill.federation.client import Equipped, Operation
+from fedfill.federation.desk import Desk
 from fedfill.federation.memory_watch import MemoryWatch
 from fedfill.pool.ledger import Ledger
 from fedfill.pool.members import Labelled, labelled_pixels
@@ -18,7 +19,6 @@ from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import HeldFolder
 from fedfill.synthesis.backends import Backends
-from fedfill.training.classifier import Classifier
 
 if TYPE_CHECKING:
     from fedfill.federation.round import Mail, Round
@@ -38,6 +38,8 @@ class Method:
     export: Callable[["Run", Message], dict[str, Any]]
     # The sections of these settings that it never reads, and that may therefore change on resuming.
     unread: Callable[[Settings], set[str]]
+    # Whether a budget leaves nothing for another round to do.
+    spent: Callable[["Run"], bool] = lambda run: False
 
 
 class Transport(Protocol):
@@ -68,13 +70,12 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Workshop(Equipped):
     """All that a run loads before it touches its folder."""
 
     settings: Settings
     method: Method
-    data: RunData
-    classifier: Classifier
+    data: RunData[Any]
     backends: Backends
     cancellation: Cancellation
 
@@ -86,6 +87,7 @@ class Run(Workshop):
     transport: Transport
     start: Start
     ledger: Ledger = field(default_factory=Ledger)  # advanced as each round opens
+    desk: Desk = field(default_factory=Desk)
     memory: MemoryWatch = field(default_factory=MemoryWatch)
     _decoded: dict[tuple[str, ...], Labelled] = field(default_factory=dict)
 

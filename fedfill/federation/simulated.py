@@ -35,10 +35,10 @@ class SimulatedClients:
                 data=run.data.clients[name],
                 state=run.folder.client(name),
                 settings=run.settings,
-                classifier=run.classifier,
+                network=run.network,
                 backends=run.backends,
             )
-            with at.step(operation, slug(name), client_threads(run.settings)):
+            with at.step(operation, client_threads(run.settings)):
                 reply = run.method.operations[operation](client, at.read(request))
                 replies[name] = at.post(f"{operation}/{slug(name)}", reply)
         return replies

@@ -78,15 +78,14 @@ class Sites:
         if not requests:
             return {}
         prepared = {
-            key: self._request(at, operation, at.scratch.read(key), key.startswith(SHARED))
+            key: self._request(at, operation, at.read(key).to_bytes(), key.startswith(SHARED))
             for key in set(requests.values())
         }
         mail = {}
-        with at.step(operation, slug(min(requests))):
+        with at.step(operation):
             asked = {name: prepared[key] for name, key in requests.items()}
             for name, content in self._ask(at, asked, at.run.method.replies[operation]).items():
-                mail[name] = f"{operation}/{slug(name)}.safetensors"
-                at.scratch.write(mail[name], content)
+                mail[name] = at.post(f"{operation}/{slug(name)}", Message.from_bytes(content))
         return mail
 
     def present(self) -> list[str]:

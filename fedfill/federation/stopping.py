@@ -17,6 +17,8 @@ def best_round(run: Run) -> int:
 
 
 def stalled(run: Run) -> bool:
+    if run.method.spent(run):
+        return True
     patience = run.settings.stopping.patience
     return patience is not None and run.folder.rounds_done() - best_round(run) >= patience
 

@@ -14,6 +14,7 @@ from fedfill.federation.run import Workshop
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.hpfl import HpflSettings
 from fedfill.settings.learning import TrainingSettings, TuningSettings, WarmStartSettings
+from fedfill.settings.prompt_learning import FedMgpSettings, FedTextGradSettings
 from fedfill.settings.schema import Settings
 from fedfill.settings.section import Count, Fraction, Section
 from fedfill.training.blueprints import Blueprint
@@ -22,6 +23,7 @@ SITES_FOLDER = "sites"
 SHARED_FOLDER = "shared"
 JOIN = "join"
 RESTOCK = "restock"
+OWN_SECTIONS = ("fedmgp", "fedtextgrad")  # each is sent only in its method's runs
 THIS_MACHINE = {"localhost", "127.0.0.1", "::1"}
 OPENAI = "https://api.openai.com"
 
@@ -38,11 +40,15 @@ class Terms(Section):
     seed: int
     threads: Count | None
     validation_fraction: Fraction
-    blueprint: Blueprint
+    blueprint: Blueprint | None  # None where the model is a text
     training: TrainingSettings
     tuning: TuningSettings
     warm_start: WarmStartSettings
     hpfl: HpflSettings  # the site's policy may add noise, or refuse
+    fedmgp: FedMgpSettings | None
+    fedtextgrad: FedTextGradSettings | None
+    solver: str | None  # a wish, like the captioner
+    attempts: Annotated[int, Field(ge=1, le=10)]
     captioner: CaptionerSettings | None  # a wish; the site's policy decides
     outside_services: list[str]  # the hosts that would see captions, or prompts made from them
 
@@ -50,10 +56,13 @@ class Terms(Section):
     def of(cls, run: Workshop) -> Self:
         settings = run.settings
         return cls(
-            **settings.model_dump(include=cls.model_fields.keys() - {"captioner"}),
+            **settings.model_dump(include=cls.model_fields.keys() - {"captioner", *OWN_SECTIONS}),
+            **{n: getattr(settings, n) if n == settings.method else None for n in OWN_SECTIONS},
+            solver=settings.prompts.model if settings.method == "fedtextgrad" else None,
             captioner=settings.captioner if settings.wants_captions else None,
+            attempts=settings.prompts.attempts,
             validation_fraction=settings.data.validation_fraction,
-            blueprint=run.classifier.blueprint,
+            blueprint=run.network.blueprint if run.network else None,
             outside_services=outside_services(settings),
         )
 

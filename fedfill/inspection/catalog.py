@@ -24,6 +24,8 @@ class Catalog:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.record, self.latest = folder, folder.record(), folder.rounds_done()
         self.kind = self.record.data_kind
+        if self.kind.name not in SCHEMAS:
+            raise InputError(f"{folder.url} has no pool: its clients exchange only text.")
         self.schema = SCHEMAS[self.kind.name]
         self._listed = [n for n in self.schema.names if n not in (self.kind.name, "captions")]
         self._erased = erased_images(folder)

@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import Any
 
 from fedfill.data.dataset import Dataset
-from fedfill.errors import InputError
 from fedfill.federation.run import Run
 from fedfill.methods import memory, validation
 from fedfill.methods.global_state import GlobalState
@@ -25,13 +24,8 @@ def export_model(run: Run, checkpoint: Message) -> dict[str, Any]:
     tallies = validation.score_now(run, {validation.SERVED: state.served})[validation.SERVED]
     if run.data.test is not None:
         evaluation = metrics.evaluate(classifier, run.data.test)
-    elif tallies:
-        evaluation = metrics.evaluate_counts(tallies, run.data.classes.names)
     else:
-        raise InputError(
-            "The model is saved, but cannot be scored: there is no data.test, and no site that"
-            " holds images back has answered. Repeat the command once one is up."
-        )
+        evaluation = metrics.evaluate_counts(tallies, run.data.classes.names)
     return evaluation.model_dump() | {
         "scored_on": "validation" if run.data.test is None else "test",
         "validation_accuracy": share_right(tally.counts for tally in tallies.values()),

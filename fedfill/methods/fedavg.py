@@ -9,17 +9,15 @@ from pydantic import BaseModel, Field
 from fedfill.federation import inbox
 from fedfill.federation.client import Client
 from fedfill.federation.round import Mail, Outcome, Round
-from fedfill.methods import memory, rehearsal, validation
+from fedfill.methods import memory, rehearsal, screening, validation
 from fedfill.methods.global_state import Candidate, GlobalState
 from fedfill.methods.validation import SERVED
 from fedfill.storage.message import Message, as_part
 from fedfill.storage.records import share_right
 from fedfill.storage.run_folder import CHECKPOINT_FILE
-from fedfill.training import aggregation, metrics
+from fedfill.training import aggregation, metrics, robust
 from fedfill.training.local import Guidance, train_locally
 from fedfill.training.synthetic import Deck
-
-MAX_NAME_SHOWN = 200  # a site chooses the names of its tensors
 
 
 class Trained(BaseModel):
@@ -64,23 +62,11 @@ def broadcast(at: Round) -> str:
     return at.publish("global", Message(tensors, fields | recall.fields | deck.fields))
 
 
-def screen(at: Round, updates: Mail) -> tuple[Mail, dict[str, str]]:
-    """The usable updates in client order, and why each of the others is not."""
+def screen(at: Round, updates: Mail) -> screening.Screened:
     expected, parameters = at.run.classifier.weights(), at.run.classifier.parameter_names()
     if at.run.settings.training.control:
         expected |= as_part(memory.CONTROL, {name: expected[name] for name in parameters})
-    usable = {}
-    excluded = {name: "no update came" for name in at.opening().cohort if name not in updates}
-    for name, key in sorted(updates.items()):
-        update = at.read(key)
-        empty = update.fields["count"] < 1
-        if fault := "no images" if empty else aggregation.find_fault(update.tensors, expected):
-            excluded[name] = fault[:MAX_NAME_SHOWN]
-        else:
-            usable[name] = key
-    if len(usable) < (quorum := at.run.settings.clients.quorum):
-        return {}, excluded | dict.fromkeys(usable, f"too few updates for the quorum of {quorum}")
-    return usable, excluded
+    return screening.screen(at, updates, expected)
 
 
 def aggregate(at: Round, updates: Mail) -> str:
@@ -133,9 +119,8 @@ def with_validation(at: Round, outcome_key: str, replies: Mail) -> Outcome:
 
 def _advance(at: Round, state: GlobalState, usable: Mail) -> GlobalState:
     settings, names = at.run.settings, at.run.classifier.parameter_names()
-    power = aggregation.WEIGHTING_POWERS[settings.server.weighting]
-    updates = map(at.read, usable.values())
-    mean = aggregation.weighted_mean((u.part(), u.fields["count"] ** power) for u in updates)
+    updates = ((u.part(), u.fields["count"]) for u in map(at.read, usable.values()))
+    mean = robust.combine(updates, state.weights, settings.server)
     if memory.is_needed(settings.training):
         named = ((name, at.read(key)) for name, key in usable.items())
         state = memory.absorb(state, named, settings.training, names, at.number)

@@ -7,11 +7,19 @@ from fedfill.federation.run import Method, Run, Workshop
 from fedfill.federation.terms import NoFields
 from fedfill.methods import fedavg, validation
 from fedfill.methods.export import export_model
+from fedfill.methods.fedmgp import client as mgp_client
+from fedfill.methods.fedmgp import export as mgp_export
+from fedfill.methods.fedmgp import records as mgp
+from fedfill.methods.fedtextgrad import client as text_client
+from fedfill.methods.fedtextgrad import export as text_export
+from fedfill.methods.fedtextgrad import records as text
+from fedfill.methods.fedtextgrad import steps as text_steps
 from fedfill.methods.generation.captions import Summary, summarise
 from fedfill.methods.generation.totals import totals
 from fedfill.methods.global_state import GlobalState
 from fedfill.methods.hpfl import client as hpfl
 from fedfill.methods.hpfl.plug_in import Plugged
+from fedfill.model_files import revision
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 
@@ -25,12 +33,12 @@ def _prepare(run: Workshop) -> dict[str, str]:
         return {}
     if settings.writes:
         _ = backends.writer  # first, as a missing key is the quickest fault to find
-    revision = backends.generator.origin.revision
+    generator = backends.generator.origin.revision
     if flick and settings.flick.retrieve:
         _ = backends.embedder
     if settings.wants_captions and not settings.sites.exchange:
         _ = backends.captioner
-    return {"generator": revision or ""}
+    return {"generator": generator or ""}
 
 
 def _export(run: Run, checkpoint: Message) -> dict[str, Any]:
@@ -39,11 +47,14 @@ def _export(run: Run, checkpoint: Message) -> dict[str, Any]:
 
 def _unread(settings: Settings) -> set[str]:
     read = {
+        "fedmgp": settings.method == "fedmgp",
+        "fedtextgrad": settings.method == "fedtextgrad",
+        "prompts budget": settings.generates or settings.method == "fedtextgrad",
         "audio": settings.data.kind == "audio",
         "tuning": settings.tuning.enabled,
         "flick embedder": settings.method == "flick",
         "warm_start rehearsal": settings.warm_start.enabled,
-        "captioner prompts generator speech budget": settings.generates,
+        "captioner generator speech": settings.generates,
     }
     return {section for sections in read if not read[sections] for section in sections.split()}
 
@@ -75,4 +86,30 @@ CLASSIFICATION = Method(
     export=_export,
     unread=_unread,
 )
-METHODS: dict[str, Method] = {"fedavg": CLASSIFICATION, "flick": CLASSIFICATION}
+FEDMGP = Method(
+    operations={
+        mgp.TRAIN: mgp_client.train,
+        mgp.ADOPT: mgp_client.adopt,
+        mgp.EXAMINE: mgp_client.examine,
+    },
+    replies={mgp.TRAIN: mgp.Trained, mgp.ADOPT: mgp.Examined, mgp.EXAMINE: mgp.Examined},
+    prepare=lambda run: {"CLIP model": revision(run.settings.fedmgp.model, "config.json")},
+    initial_state=lambda run: mgp.State(run.classifier.weights()).to_message(),
+    export=mgp_export.export,
+    unread=_unread,
+)
+FEDTEXTGRAD = Method(
+    operations={text.TRAIN: text_client.train, text.VALIDATE: text_client.validate},
+    replies={text.TRAIN: text.Trained, text.VALIDATE: text.Validated},
+    prepare=text_steps.prepare,
+    initial_state=lambda run: text.State.first(run.settings.fedtextgrad).to_message(),
+    export=text_export.export,
+    unread=_unread,
+    spent=text_steps.spent,
+)
+METHODS = {
+    "fedavg": CLASSIFICATION,
+    "flick": CLASSIFICATION,
+    "fedmgp": FEDMGP,
+    "fedtextgrad": FEDTEXTGRAD,
+}

@@ -33,7 +33,7 @@ def material(at: Round) -> list[Member]:
     settings = at.run.settings
     if not settings.rehearses or not fade(settings.rehearsal, at.number):
         return []
-    first = at.load(f"{warm_start.UPDATE}.json", Update) if at.number == 1 else None
+    first = at.load(warm_start.UPDATE, Update) if at.number == 1 else None
     verdict = (first.details if first else Details.of(at.run.folder, 1)).warm_start
     if not verdict or not verdict.used:
         return []

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedfill.federation.client import Client
-from fedfill.federation.round import SHARED, Mail, Round
+from fedfill.federation.round import Mail, Round, between_rounds
 from fedfill.federation.run import Run
 from fedfill.storage.message import Message, as_part
 from fedfill.training.aggregation import blend
@@ -62,7 +62,7 @@ def offer(
 
 def ask(at: Round, clients: Collection[str], occasion: str = VALIDATE) -> Mail:
     """Have them score what was last offered."""
-    return at.call(occasion, dict.fromkeys(clients, f"{SHARED}{occasion}.safetensors"))
+    return at.call(occasion, dict.fromkeys(clients, at.published(occasion)))
 
 
 def collect(at: Round, replies: Mail, models: list[str]) -> Tallies:
@@ -78,10 +78,7 @@ def collect(at: Round, replies: Mail, models: list[str]) -> Tallies:
 
 def score_now(run: Run, models: Mapping[str, Weights]) -> Tallies:
     """Between rounds, at every client that can be reached."""
-    at = Round(run.folder.url, run.folder.rounds_done())
-    try:
+    with between_rounds(run) as at:
         clients = run.transport.gather(at)
         offer(at, models)
         return collect(at, ask(at, clients), list(models))
-    finally:
-        at.files.remove("scratch")

@@ -14,6 +14,7 @@ from fedfill.storage.history.repository import History, Version, tag
 from fedfill.storage.run_folder import (
     BANS_FOLDER,
     CHECKPOINT_FILE,
+    CLIENTS_FOLDER,
     MANIFEST_FILE,
     MODEL_FOLDER,
     PLUG_INS_FOLDER,
@@ -32,7 +33,8 @@ from fedfill.storage.run_folder import (
 )
 from fedfill.storage.store import PARTIAL
 
-GROWING = ("pool/", "rounds/", f"{STINTS_FOLDER}/")  # a run only ever adds files to these
+# A run only ever adds files to what the history holds of these.
+GROWING = ("pool/", "rounds/", f"{STINTS_FOLDER}/", f"{CLIENTS_FOLDER}/")
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +69,9 @@ def record(folder: RunFolder, history: History) -> None:
     for number in range(recorded + 1, done + 1):
         new = [pool_file(0), pool_file(number)]
         new += [round_file(number, name) for name in (MANIFEST_FILE, PROMPTS_FILE)]
+        if folder.exists(CLIENTS_FOLDER):
+            kept = folder.kept_by(folder.manifest(number).cohort)
+            new += [key for key in kept if key not in latest.listing]
         listing = _only(latest.listing, *GROWING) | _store(folder, history, new + _standing(folder))
         for name in _store(folder, history, [round_file(number, CHECKPOINT_FILE)]).values():
             listing[CHECKPOINT_FILE] = name

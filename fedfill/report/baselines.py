@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedfill.errors import InputError
 from fedfill.report.page import render
-from fedfill.report.results import HEADLINE, Result
+from fedfill.report.results import HEADLINE, OWN_FIGURES, Result
 from fedfill.report.spreadsheet import as_csv
 from fedfill.storage.run_folder import REPORT_FILE, RunFolder
 from fedfill.storage.store import Store
@@ -25,7 +25,8 @@ def write_comparison(run: str, baselines: Sequence[str], out: Path) -> list[Resu
 
     target = Store(out)
     target.write(REPORT_FILE, render(results[-1], results[:-1]).encode())
-    metrics = {r.name: {key: r.summary[key] for key in HEADLINE} for r in results}
+    keys = (*HEADLINE, *OWN_FIGURES)
+    metrics = {r.name: {key: r.summary[key] for key in keys if key in r.summary} for r in results}
     target.write("metrics.json", json.dumps(metrics, indent=1).encode())
     curves = zip_longest(*(result.summary["accuracy_by_round"] for result in results))
     rows = ([number, *row] for number, row in enumerate(curves, start=1))

@@ -8,8 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedfill.methods.hpfl.figures import TITLES
 from fedfill.report.chart import accuracy_chart, as_svg
 from fedfill.report.costs import COSTS_FILE, cost_ledger, total
+from fedfill.report.group_view import GroupView
 from fedfill.report.pool_view import PoolView
 from fedfill.report.progress_lines import percent, round_notes
+from fedfill.report.prompt_view import PromptView
 from fedfill.report.results import Result
 from fedfill.report.spreadsheet import as_csv
 from fedfill.schedule.stints import read_stints
@@ -35,11 +37,15 @@ def render(subject: Result, baselines: Sequence[Result]) -> str:
     seconds: Counter[str] = Counter()
     for manifest in manifests:
         seconds.update(manifest.seconds_by_step)
-    return TEMPLATES.get_template("report.html").render(
+    is_text = settings.method == "fedtextgrad"
+    scored_on = "validation" if settings.exchanges_prompts else subject.scored_on
+    return TEMPLATES.get_template("system_prompt.html" if is_text else "report.html").render(
+        prompts=PromptView.read(folder) if is_text else None,
+        groups=GroupView.read(folder) if settings.method == "fedmgp" else None,
         subject=subject,
         baselines=baselines,
-        best=max(baselines, key=lambda result: result.summary["accuracy"], default=None),
-        chart=as_svg(accuracy_chart(curves, f"{subject.scored_on} accuracy")),
+        best=max(baselines, key=lambda result: result.summary["accuracy"] or 0, default=None),
+        chart=as_svg(accuracy_chart(curves, f"{scored_on} accuracy")),
         stints=read_stints(folder),
         settings=settings,
         record=record,

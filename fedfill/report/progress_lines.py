@@ -36,6 +36,9 @@ def log_round(manifest: RoundRecord, rounds: int, noun: str) -> None:
             parts.append(f"{details.writing.by_template} prompts from the template")
         if short := supply.by_prompt.count(None):
             parts.append(f"{short} images short")
+    if merging := manifest.details.get("merging"):
+        steps = [step for own in manifest.details["steps"].values() for step in own]
+        parts += [f"kept {steps.count('accepted')} of {len(steps)} rewrites", f"merge: {merging}"]
     if details.rehearsal_kept is not None:
         parts.append(f"kept {details.rehearsal_kept:4.0%} of the rehearsal")
     if withdrawn := manifest.pool.withdrawn:

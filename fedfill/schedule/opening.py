@@ -37,6 +37,10 @@ def open_stint(settings: Settings, method: Method, out: str) -> Iterator[tuple[R
 
 
 def require_same_kind(folder: RunFolder, settings: Settings) -> None:
+    if settings.exchanges_prompts:
+        raise InputError(
+            f"Schedules promote whole models. Use `fedfill run` for {settings.method}."
+        )
     if not folder.exists(SETTINGS_FILE):
         return
     before, now = (

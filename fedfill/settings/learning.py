@@ -14,6 +14,8 @@ class Augmentation(Section):
     """Largest shift, as a share of the side. A clip loses or gains as much at each end."""
     warp: Share = 0.1
     """Largest stretch and shear, and about the largest rotation in radians."""
+    crop: Fraction = 0.0
+    """Largest share of the area that a random resized crop cuts away."""
     elastic: Share = 0.0
     """Largest smooth distortion, as a share of the side."""
     jitter: Share = 0.0
@@ -85,6 +87,14 @@ class ServerSettings(Section):
     """For `sgd` (FedAvgM)."""
     weighting: Literal["samples", "root", "equal"] = "samples"
     """A client's weight in the average: its sample count, the square root of that, or 1."""
+    max_count: Count | None = None
+    """Highest sample count that a client is believed."""
+    rule: Literal["mean", "median", "trimmed_mean", "krum"] = "mean"
+    """How updates are combined. All but `mean` weigh clients equally."""
+    tolerate: Amount = 1
+    """Hostile clients in a round that `trimmed_mean` and `krum` allow for."""
+    clip: Positive | Literal["median"] | None = None
+    """Longest update, or `median` for the length of the round's median one."""
 
 
 class TuningSettings(Section):

@@ -23,6 +23,7 @@ from fedfill.settings.learning import (
     TuningSettings,
     WarmStartSettings,
 )
+from fedfill.settings.prompt_learning import FedMgpSettings, FedTextGradSettings
 from fedfill.settings.section import (
     Address,
     Count,
@@ -38,13 +39,13 @@ SMALL_CNN = "small-cnn"
 SMALL_AUDIO = "small-audio"
 
 
-KindName = Literal["image", "audio"]
+KindName = Literal["image", "audio", "text"]
 Metric = Literal["accuracy", "balanced_accuracy", "mean_site_accuracy", "worst_site_accuracy"]
 
 
 class DataSettings(Section):
     kind: KindName = "image"
-    """What the data is. With `audio`, the settings that speak of images mean clips."""
+    """What the data is. Settings that speak of images hold for clips and questions too."""
     train: Text | None = None
     """Class or domain folders, Parquet, `hub:NAME:SPLIT` or a `demo:` set. Sites ignore it."""
     test: Text | None = None
@@ -134,7 +135,7 @@ class HistorySettings(Section):
 class Settings(Section):
     format: Literal[1] = 1
     """Version of this file format."""
-    method: Literal["fedavg", "flick"] = "flick"
+    method: Literal["fedavg", "flick", "fedmgp", "fedtextgrad"] = "flick"
     """What a round does."""
     seed: Annotated[int, Field(ge=0)] = 0
     """Source of every random draw."""
@@ -160,6 +161,8 @@ class Settings(Section):
     warm_start: WarmStartSettings = WarmStartSettings()
     rehearsal: RehearsalSettings = RehearsalSettings()
     hpfl: HpflSettings = HpflSettings()
+    fedmgp: FedMgpSettings = FedMgpSettings()
+    fedtextgrad: FedTextGradSettings = FedTextGradSettings()
     captioner: CaptionerSettings = CaptionerSettings()
     prompts: PromptSettings = PromptSettings()
     embedder: EmbedderSettings = EmbedderSettings()
@@ -184,9 +187,10 @@ class Settings(Section):
             raise ValueError(
                 "data.train is needed. Set it, or start from a task such as --preset demo"
             )
-        if self.sites.exchange and len(self.data.classes) < 2:
+        if self.sites.exchange and self.data.kind != "text" and len(self.data.classes) < 2:
             raise ValueError("data.classes must list the classes, as the coordinator has no data")
         judged = {
+            "fedtextgrad": self.method == "fedtextgrad",
             "stopping.patience": self.stopping.patience,
             "warm_start.guarded": self.warm_start.enabled and self.warm_start.guarded,
             "rehearsal.steps": self.rehearses and self.rehearsal.steps,
@@ -225,11 +229,42 @@ class Settings(Section):
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
         is_audio, backend = self.data.kind == "audio", self.generator.backend
+        if (self.data.kind == "text") != (self.method == "fedtextgrad"):
+            raise ValueError("data.kind: text and method: fedtextgrad need each other")
+        if is_audio and self.method == "fedmgp":
+            raise ValueError("fedmgp uses CLIP, which reads only images")
         if is_audio != (self.model.name == SMALL_AUDIO):
             raise ValueError(f"data.kind: audio and model.name: {SMALL_AUDIO} need each other")
         if backend == ("openai" if is_audio else "piper"):
             raise ValueError(f"generator.backend: {backend} cannot make {self.data.kind} data")
         return self
+
+    @model_validator(mode="after")
+    def _suits_its_method(self) -> Self:
+        training, server = self.training, self.server
+        remembers = training.control or training.dynamic
+        if remembers and (server.rule != "mean" or server.clip):
+            raise ValueError(
+                "training.control and training.dynamic add clients' terms unchecked. Set them to 0"
+                " to use server.rule or server.clip"
+            )
+        if self.method == "fedtextgrad" and self.prompts.writer == "template":
+            raise ValueError("fedtextgrad needs a language model as prompts.writer")
+        for_whole_models = {
+            "warm_start": self.warm_start.enabled,
+            "hpfl": self.hpfl.enabled,
+            "tuning": self.tuning.enabled,
+            "training.control or training.dynamic": remembers,
+            "training.own_layers": training.own_layers != "none",
+        }
+        unfit = next(filter(for_whole_models.get, for_whole_models), None)
+        if unfit and self.exchanges_prompts:
+            raise ValueError(f"{unfit} does not go with {self.method}")
+        return self
+
+    @property
+    def exchanges_prompts(self) -> bool:
+        return self.method in ("fedmgp", "fedtextgrad")
 
     @property
     def generates(self) -> bool:
@@ -263,13 +298,13 @@ class Settings(Section):
 
     def services(self) -> dict[str, EndpointSettings]:
         """The endpoints that generation calls, by their section."""
+        draws = self.generates and self.generator.gallery is None
+        writes = self.writes or self.method == "fedtextgrad"
         used = {
-            "prompts": self.prompts.writer == "openai" and self.writes,
-            "generator": self.generator.backend == "openai" and self.generator.gallery is None,
+            "prompts": writes and self.prompts.writer == "openai",
+            "generator": draws and self.generator.backend == "openai",
         }
-        return {
-            section: getattr(self, section) for section in used if used[section] and self.generates
-        }
+        return {section: getattr(self, section) for section in used if used[section]}
 
     def unpriced(self) -> list[str]:
         """The prices without which the fees are unknown."""

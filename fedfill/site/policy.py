@@ -2,12 +2,15 @@
 
 from typing import Literal
 
-from fedfill.settings.generation import CaptionerSettings
+from fedfill.settings.generation import CaptionerSettings, EndpointSettings
 from fedfill.settings.hpfl import HpflSettings
+from fedfill.settings.prompt_learning import FedMgpSettings
 from fedfill.settings.section import Count, NonNegative, Section, Text
 
-# What a coordinator may choose among, where the site has named no captioner.
+# What a coordinator may choose among, where the site has named no model of its own.
 KNOWN_CAPTIONERS = (CaptionerSettings().model, "pocket:captioner")
+KNOWN_CLIPS = (FedMgpSettings().model, "pocket:clip")
+KNOWN_SOLVERS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
 class CaptionPolicy(Section):
@@ -41,6 +44,19 @@ class MarkerPolicy(Section):
         return asked.model_copy(update=allowed)
 
 
+class LanguageModelPolicy(EndpointSettings):
+    send: bool = True
+    """Whether FedTextGrad's prompts leave the site."""
+    writer: Literal["transformers", "openai"] = "transformers"
+    """What answers the site's questions. An endpoint sees all of them."""
+    model: Text | None = None
+    """The solver. Without it, the run may choose a SmolLM2 model, which runs here."""
+    critic_model: Text | None = None
+    """The critic. Without it, the solver."""
+    outside_services: tuple[Text, ...] = ()
+    """Hosts that the coordinator may show the site's prompts to, to merge and test them."""
+
+
 class Policy(Section):
     format: Literal[1] = 1
     """Version of this file format."""
@@ -51,8 +67,9 @@ class Policy(Section):
     skip_unreadable: bool = False
     """Leave out images that cannot be read, instead of refusing to take part."""
     models: list[Text] | None = None
-    """The classifiers that a run may choose. Without it, the small ones and any that timm has."""
+    """The models that a run may choose. Without it, the small ones, timm's and CLIP ViT-B/16."""
     max_megabytes: Count = 2000
     """Largest message to accept."""
     captions: CaptionPolicy = CaptionPolicy()
     markers: MarkerPolicy = MarkerPolicy()
+    language_model: LanguageModelPolicy = LanguageModelPolicy()

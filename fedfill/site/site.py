@@ -9,8 +9,10 @@ from pydantic import ValidationError
 
 from fedfill.cancellation import Cancellation
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import Dataset
+from fedfill.data.dataset import Samples
 from fedfill.data.holdings import ClientData
+from fedfill.data.kinds import TEXT
+from fedfill.data.questions import ONE_CLASS
 from fedfill.errors import InputError
 from fedfill.exchange.listener import Listener, RefusalError
 from fedfill.exchange.protocol import Call
@@ -30,9 +32,10 @@ from fedfill.hardware import ALL_THREADS, choose_device, use_threads
 from fedfill.methods.registry import METHODS
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.schema import DataSettings, Settings
+from fedfill.site import language_model
 from fedfill.site.captions import CaptionFilter, FilteredCaptioner, reason_for_silence
-from fedfill.site.images import OwnImages
-from fedfill.site.policy import Policy
+from fedfill.site.own_data import OwnData
+from fedfill.site.policy import KNOWN_CLIPS, Policy
 from fedfill.site.sent_log import SentLog
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
@@ -51,10 +54,11 @@ class Site:
     def __init__(self, name: str, data: str, policy: Policy, home: Path) -> None:
         self._name, self._policy, self._home = name, policy, home
         self._device = choose_device(policy.device)
-        self._images = OwnImages(data, policy.skip_unreadable)
+        self._own = OwnData(data, policy.skip_unreadable)
         self._filter = CaptionFilter(policy.captions, self._device)
-        self._split: tuple[Dataset, float, ClientData] | None = None
+        self._split: tuple[Samples, float, ClientData[Samples]] | None = None
         self._classifier = lru_cache(maxsize=1)(self._build_classifier)
+        self._backends = lru_cache(maxsize=1)(self._build_backends)
         self._captioner = lru_cache(maxsize=1)(lambda of: TransformersCaptioner(of, self._device))
 
     def listener(self, exchange: Store) -> Listener:
@@ -84,49 +88,75 @@ class Site:
 
     def _join(self, terms: Terms, state: Store) -> Message:
         """Whatever could go wrong with the data or the models goes wrong here, before a round."""
-        self._classifier(terms.blueprint)
-        self._images.look_again(terms.blueprint.medium.kind)
-        holdings = self._data(terms).holdings(len(terms.blueprint.classes))
-        whole = self._images.decoded(terms.blueprint.classes, terms.blueprint.medium)
+        blueprint = terms.blueprint
+        self._own.look_again(blueprint.medium.kind if blueprint else TEXT)
+        client = self._client(terms, 0, state)
+        if not blueprint:
+            try:
+                _ = client.backends.solver, client.backends.critic
+            except InputError as error:
+                raise RefusalError("model", f"{error} {error.detail}") from None
+        holdings = client.data.holdings(len(blueprint.classes if blueprint else ONE_CLASS))
         _, silence = self._captioner_for(terms)
         if silence:
             services = f" ({', '.join(terms.outside_services)})" if silence == "consent" else ""
             logger.info("%s sends no captions: %s%s.", self._name, SILENCES[silence], services)
+        digest = self._whole(terms).fingerprint()
         enrolment = Enrolment(
-            holdings=holdings.model_copy(update={"domains": [], "digest": whole.fingerprint()}),
+            holdings=holdings.model_copy(update={"domains": [], "digest": digest}),
             received=inbox.inventory(state / inbox.INBOX),
             no_captions=silence,
         )
         return Message(fields=enrolment.model_dump(mode="json"))
 
     def _client(self, terms: Terms, round_number: int, state: Store) -> Client:
-        settings = Settings(
-            **terms.model_dump(include={"method", "seed", "threads", "training", "tuning"}),
-            warm_start=terms.warm_start,
-            hpfl=self._policy.markers.applied_to(terms.hpfl),
-            data=DataSettings(train=self._images.source),
-        )
-        classifier = self._classifier(terms.blueprint)
-        classes = ClassMap(names=terms.blueprint.classes)
-        backends = Backends(settings, classes, self._device, Cancellation())
+        blueprint, settings = terms.blueprint, self._settings(terms)
+        network = self._classifier(blueprint) if blueprint else None
+        backends = self._backends(settings.model_dump_json(), blueprint)
         captioner, _ = self._captioner_for(terms)
         backends.captioner = FilteredCaptioner(captioner, self._filter, _held_back)
         data = self._data(terms)
         return Client(
-            self._name, round_number, data, state, settings, classifier, backends, simulated=False
+            network, self._name, round_number, data, state, settings, backends, simulated=False
         )
 
-    def _data(self, terms: Terms) -> ClientData:
-        whole = self._images.decoded(terms.blueprint.classes, terms.blueprint.medium)
-        fraction = terms.validation_fraction
+    def _settings(self, terms: Terms) -> Settings:
+        """The run's numbers, as far as the policy allows them, with this machine's own names."""
+        given = {"method", "seed", "threads", "training", "tuning", "warm_start", "fedmgp"}
+        sections = terms.model_dump(include=given)
+        sections = {name: value for name, value in sections.items() if value is not None}
+        if terms.blueprint is None:
+            sections |= language_model.settings_for(self._policy.language_model, terms)
+        return Settings(
+            **sections,
+            hpfl=self._policy.markers.applied_to(terms.hpfl),
+            data=DataSettings(train=self._own.source, kind="image" if terms.blueprint else "text"),
+        )
+
+    def _build_backends(self, settings: str, blueprint: Blueprint | None) -> Backends:
+        classes = ClassMap(names=blueprint.classes) if blueprint else ONE_CLASS
+        return Backends(
+            Settings.model_validate_json(settings), classes, self._device, Cancellation()
+        )
+
+    def _whole(self, terms: Terms) -> Samples:
+        if terms.blueprint is None:
+            return self._own.questions()
+        return self._own.decoded(terms.blueprint.classes, terms.blueprint.medium)
+
+    def _data(self, terms: Terms) -> ClientData[Samples]:
+        whole, fraction = self._whole(terms), terms.validation_fraction
         if not self._split or self._split[0] is not whole or self._split[1] != fraction:
-            held_back = whole.held_out(fraction, "validation")
-            self._split = whole, fraction, ClientData(whole[~held_back], whole[held_back])
+            self._split = whole, fraction, ClientData.of(whole, fraction)
         return self._split[2]
 
     def _build_classifier(self, blueprint: Blueprint) -> Classifier:
-        name, allowed = blueprint.architecture, self._policy.models
-        if not PLAIN_NAME.fullmatch(name) or (allowed is not None and name not in allowed):
+        name, listed = blueprint.architecture, self._policy.models
+        if blueprint.kind == "clip-prompts":
+            allowed = name in (KNOWN_CLIPS if listed is None else listed)
+        else:
+            allowed = bool(PLAIN_NAME.fullmatch(name)) and (listed is None or name in listed)
+        if not allowed:
             raise RefusalError("model", f"The model {name} is not allowed here.")
         try:
             network = build_network(blueprint, pretrained=False)

@@ -33,6 +33,10 @@ class Message:
         start = f"{name}/"
         return {k.removeprefix(start): t for k, t in self.tensors.items() if k.startswith(start)}
 
+    def size(self) -> int:
+        """Its bytes, without the header that names the tensors."""
+        return sum(t.nbytes for t in self.tensors.values()) + len(json.dumps(self.fields))
+
     def write(self, store: Store, key: str) -> str:
         store.write(key, self.to_bytes())
         return key

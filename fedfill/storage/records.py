@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fedfill.data.classes import ClassMap
 from fedfill.data.holdings import Holdings
-from fedfill.data.kinds import AUDIO, IMAGE, Kind
+from fedfill.data.kinds import AUDIO, IMAGE, TEXT, Kind
 
 
 class ForkPoint(BaseModel):
@@ -19,7 +19,9 @@ class RunRecord(BaseModel):
     """run.json: what the run was started on. It never changes."""
 
     format: Literal[1] = 1
-    kind: Literal["image-classifier", "audio-classifier"] = "image-classifier"
+    kind: Literal["image-classifier", "audio-classifier", "clip-prompts", "system-prompt"] = (
+        "image-classifier"
+    )
     id: str = ""  # by which sites know the run, wherever its folder moves
     classes: ClassMap
     clients: dict[str, Holdings]  # the simulated ones; sites come and go, so manifests list them
@@ -30,7 +32,7 @@ class RunRecord(BaseModel):
 
     @property
     def data_kind(self) -> Kind:
-        return AUDIO if self.kind == "audio-classifier" else IMAGE
+        return {"audio-classifier": AUDIO, "system-prompt": TEXT}.get(self.kind, IMAGE)
 
 
 class PoolChange(BaseModel):

@@ -1,6 +1,7 @@
 """The layout of a run folder."""
 
 import json
+from collections.abc import Iterable
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,7 @@ PLUG_INS_INDEX = "index.json"
 BANS_FOLDER = "bans"
 PURGES_FOLDER = "purges"
 CLIENTS_FOLDER = "clients"
+KEPT_FOLDER = "kept"  # inside a client's: what cannot be made again, and so is versioned
 CACHE_FOLDER = "cache"
 HISTORY_FOLDER = "history"
 INSPECTION_FOLDER = "inspection"
@@ -66,6 +68,11 @@ class RunFolder(Store):
     def client(self, name: str) -> Store:
         """A simulated client's own state."""
         return self / CLIENTS_FOLDER / slug(name)
+
+    def kept_by(self, clients: Iterable[str]) -> list[str]:
+        """The keys of the files that these simulated clients keep for good."""
+        folders = (f"{CLIENTS_FOLDER}/{slug(name)}/{KEPT_FOLDER}" for name in clients)
+        return [f"{folder}/{name}" for folder in folders for name in (self / folder).names()]
 
     def rounds_done(self) -> int:
         numbers = takewhile(lambda number: self.round(number).exists(MANIFEST_FILE), count(1))

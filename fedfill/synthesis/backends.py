@@ -8,10 +8,12 @@ from fedfill.cancellation import Cancellation
 from fedfill.data.classes import ClassMap
 from fedfill.settings import Settings
 from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
+from fedfill.synthesis.chat import ChatModel
 from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
 from fedfill.synthesis.generators.drawing import Generator
 from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.writing import PromptWriter
+from fedfill.synthesis.surprisal import SurprisalMeter
 
 
 class Backends:
@@ -48,6 +50,29 @@ class Backends:
 
             return LocalWriter(settings, ClassFinder(self._classes), self._device)
         return None
+
+    @cached_property
+    def solver(self) -> ChatModel:
+        return self._chat_model(self._settings.prompts.model)
+
+    @cached_property
+    def critic(self) -> ChatModel:
+        name = self._settings.fedtextgrad.critic_model
+        return self._chat_model(name) if name and name != self.solver.name else self.solver
+
+    @cached_property
+    def surprisal(self) -> SurprisalMeter | None:
+        name = self._settings.fedtextgrad.surprisal_model
+        return SurprisalMeter(name, self._device) if name else None
+
+    def _chat_model(self, name: str) -> ChatModel:
+        if self._settings.prompts.writer == "openai":
+            from fedfill.synthesis.prompts.endpoint_chat import EndpointChat
+
+            return EndpointChat(self._settings.prompts, name)
+        from fedfill.synthesis.prompts.local_chat import LocalChat
+
+        return LocalChat(name, self._device)
 
     @cached_property
     def generator(self) -> Generator:

@@ -39,6 +39,10 @@ class Augmenter:
         # A grid runs from -1 to 1, so a share of the side counts twice.
         reach = images.new_tensor([settings.warp, settings.warp, 2 * settings.shift])
         matrices = torch.eye(2, 3, device=images.device) + reach * self._noise(images, 2, 3)
+        if settings.crop:
+            sides = (1 - settings.crop * self._noise(images, 1, 1).abs()).sqrt()
+            corners = functional.pad((1 - sides) * self._noise(images, 2, 1), (2, 0))
+            matrices = sides * matrices + corners
         grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
         if settings.elastic:
             knots = 2 * settings.elastic * self._noise(images, 2, ELASTIC_KNOTS, ELASTIC_KNOTS)

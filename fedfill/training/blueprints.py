@@ -5,25 +5,25 @@ from typing import Annotated, Literal
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedfill.data.classes import ClassMap
 from fedfill.data.images import BACKGROUND
-from fedfill.data.media import Clips, Images
+from fedfill.data.media import Clips, Images, clip_input
 from fedfill.settings import Settings
 from fedfill.settings.audio import AudioSettings
+from fedfill.settings.prompt_learning import Groups, Inference, Modalities, PromptLength
 
 
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format: Literal[1] = 1
-    kind: Literal["image-classifier", "audio-classifier"] = "image-classifier"
+    kind: Literal["image-classifier", "audio-classifier", "clip-prompts"] = "image-classifier"
     architecture: str
     classes: tuple[str, ...]
 
 
-class ImageBlueprint(Plan):
-    kind: Literal["image-classifier"] = "image-classifier"
-    group_norm: bool
-    image_size: int
+class OfImages(Plan):
+    image_size: Annotated[int, Field(ge=1, le=1024)]
     resize: Literal["bilinear, no crop"] = "bilinear, no crop"
     background: str = BACKGROUND
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
@@ -38,6 +38,24 @@ class ImageBlueprint(Plan):
         return (images - mean) / std
 
 
+class ImageBlueprint(OfImages):
+    kind: Literal["image-classifier"] = "image-classifier"
+    group_norm: bool
+
+
+class ClipBlueprint(OfImages):
+    """Its weights are prompts alone, and its architecture is the CLIP model that they are for."""
+
+    kind: Literal["clip-prompts"] = "clip-prompts"
+    subjects: tuple[str, ...]
+    template: str
+    groups: Groups
+    length: PromptLength
+    modalities: Modalities
+    text_noise: float
+    inference: Inference
+
+
 class AudioBlueprint(Plan):
     kind: Literal["audio-classifier"] = "audio-classifier"
     audio: AudioSettings
@@ -50,11 +68,24 @@ class AudioBlueprint(Plan):
         return levels  # the network does it, as it must first tell the padding apart
 
 
-Blueprint = Annotated[ImageBlueprint | AudioBlueprint, Field(discriminator="kind")]
+Blueprint = Annotated[ImageBlueprint | AudioBlueprint | ClipBlueprint, Field(discriminator="kind")]
+BLUEPRINTS: dict[str, type[Blueprint]] = {
+    "image-classifier": ImageBlueprint,
+    "audio-classifier": AudioBlueprint,
+    "clip-prompts": ClipBlueprint,
+}
 
 
-def blueprint_of(settings: Settings, classes: tuple[str, ...]) -> Blueprint:
-    name = settings.model.name
+def blueprint_of(settings: Settings, known: ClassMap) -> Blueprint:
+    name, classes = settings.model.name, known.names
+    if settings.method == "fedmgp":
+        return ClipBlueprint(
+            architecture=settings.fedmgp.model,
+            classes=classes,
+            subjects=tuple(map(known.subject, classes)),
+            **vars(clip_input(settings.fedmgp.model)),
+            **settings.fedmgp.model_dump(include=set(ClipBlueprint.model_fields)),
+        )
     if settings.data.kind == "audio":
         return AudioBlueprint(architecture=name, classes=classes, audio=settings.audio)
     return ImageBlueprint(

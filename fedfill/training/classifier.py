@@ -34,7 +34,7 @@ class Classifier:
     @classmethod
     def initial(cls, settings: Settings, classes: ClassMap, device: torch.device) -> Self:
         """The model that a run starts from."""
-        blueprint = blueprint_of(settings, classes.names)
+        blueprint = blueprint_of(settings, classes)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(settings.seed, "initial weights"))
             network = build_network(blueprint, settings.model.pretrained)
@@ -61,7 +61,7 @@ class Classifier:
 
     def linear_head(self) -> Weights:
         """A copy of the last layer, on the CPU."""
-        head = self.network.get_classifier()  # type: ignore[operator]
+        head = getattr(self.network, "get_classifier", lambda: None)()
         if not isinstance(head, nn.Linear):
             raise InputError(
                 f"Plug-ins replace a last linear layer, which {self.blueprint.architecture} lacks."

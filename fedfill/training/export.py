@@ -9,12 +9,13 @@ from safetensors import SafetensorError
 from fedfill.errors import InputError
 from fedfill.storage.run_folder import MODEL_FOLDER, PROMOTED_FOLDER, STINTS_FOLDER
 from fedfill.storage.store import Store
-from fedfill.training.blueprints import AudioBlueprint, ImageBlueprint, Plan
+from fedfill.training.blueprints import BLUEPRINTS, Plan
 from fedfill.training.classifier import Classifier
 from fedfill.training.networks import build_network
 
 WEIGHTS_FILE = "model.safetensors"
 BLUEPRINT_FILE = "model.json"
+PROMPT_FILE = "prompt.txt"  # in place of the weights, where the model is a text
 
 
 def save_model(classifier: Classifier, folder: Store) -> None:
@@ -37,13 +38,13 @@ def model_folder(path: str | Path) -> Store:
 
 def load_model(path: str | Path, device: torch.device) -> Classifier:
     folder = model_folder(path)
-    is_audio = folder.load(BLUEPRINT_FILE, Plan).kind == "audio-classifier"
-    blueprint = (
-        folder.load(BLUEPRINT_FILE, AudioBlueprint)
-        if is_audio
-        else folder.load(BLUEPRINT_FILE, ImageBlueprint)
-    )
-    if ":" in blueprint.architecture:
+    if folder.exists(PROMPT_FILE):
+        raise InputError(
+            f"{folder.url} holds a system prompt, not a classifier. To score it, run with"
+            " --preset textgrad-initial and its text as fedtextgrad.prompt."
+        )
+    blueprint = folder.load(BLUEPRINT_FILE, BLUEPRINTS[folder.load(BLUEPRINT_FILE, Plan).kind])
+    if blueprint.kind == "image-classifier" and ":" in blueprint.architecture:
         raise InputError(f"{path}: the architecture must be a model's name, not an address.")
     network = build_network(blueprint, pretrained=False)
     try:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fedfill.data.dataset import Dataset
+from fedfill.errors import InputError
 from fedfill.training.classifier import Classifier
 from fedfill.training.tally import Tally
 
@@ -52,6 +53,11 @@ def evaluate_logits(logits: torch.Tensor, data: Dataset, classes: Sequence[str])
 
 def evaluate_counts(by_site: Mapping[str, Tally], classes: Sequence[str]) -> Evaluation:
     """Each site stands for a domain. Counts cannot give an AUROC."""
+    if not by_site:
+        raise InputError(
+            "The model is saved, but cannot be scored: there is no data.test, and no site that"
+            " holds images back has answered. Repeat the command once one is up."
+        )
     unknown = [None] * len(classes)
     by_domain = {name: _scores(each, classes, unknown) for name, each in by_site.items()}
     return _evaluation(_scores(Tally.total(by_site.values()), classes, unknown), by_domain)

@@ -10,7 +10,8 @@ from fedfill.errors import InputError, suggest
 from fedfill.model_files import loading
 from fedfill.settings.schema import SMALL_CNN
 from fedfill.training.audio_network import SmallAudio
-from fedfill.training.blueprints import AudioBlueprint, Blueprint, ImageBlueprint
+from fedfill.training.blueprints import AudioBlueprint, Blueprint, ClipBlueprint, ImageBlueprint
+from fedfill.training.prompted_clip import PromptedClip
 
 
 class SmallCnn(nn.Module):
@@ -35,6 +36,8 @@ class SmallCnn(nn.Module):
 def build_network(blueprint: Blueprint, pretrained: bool) -> nn.Module:
     if isinstance(blueprint, AudioBlueprint):
         return SmallAudio(len(blueprint.classes), blueprint.audio.mels)
+    if isinstance(blueprint, ClipBlueprint):
+        return PromptedClip(blueprint)
     if blueprint.architecture == SMALL_CNN:
         network: nn.Module = SmallCnn(len(blueprint.classes), blueprint.image_size)
     else:

@@ -28,7 +28,7 @@ from fedfill.storage.slugs import slug
 from fedfill.training.aggregation import find_fault
 from fedfill.training.tally import Tally
 
-BACKBONE = f"{SHARED}backbone.safetensors"
+BACKBONE = f"{SHARED}backbone"
 MARKERS_AT_ONCE = 50
 
 

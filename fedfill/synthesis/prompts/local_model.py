@@ -1,7 +1,8 @@
-"""A transformers chat model that finishes many short answers at once."""
+"""A transformers chat model that finishes many answers at once."""
 
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import torch
@@ -40,14 +41,27 @@ class LocalChatModel:
             raise InputError(f"prompts.model: {name} has no chat template. Use an instruct model.")
         pieces = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
         self._line_ends = {token for token, piece in enumerate(pieces) if "\n" in piece}
-        self._line_ends |= set(self._tokenizer.all_special_ids)
+        self._ends = set(self._tokenizer.all_special_ids)
+        self._line_ends |= self._ends
+        self._tokenizing = threading.Lock()  # simulated clients share the model
+        self.context: int = self._model.config.get_text_config().max_position_embeddings
 
-    @torch.no_grad()
     def finish_lines(
         self, chats: Sequence[Chat], max_tokens: int, temperature: float
     ) -> list[Completion]:
         """Continue each answer to the end of its first line."""
-        rows = [self._encode(chat) for chat in chats]
+        lines = self.finish(chats, max_tokens, temperature, self._line_ends)
+        return [replace(line, text=line.text.partition("\n")[0]) for line in lines]
+
+    @torch.no_grad()
+    def finish(
+        self,
+        chats: Sequence[Chat],
+        max_tokens: int,
+        temperature: float,
+        ends: set[int] | None = None,
+    ) -> list[Completion]:
+        rows, ends = [self.encode(chat) for chat in chats], ends or self._ends
         # The instructions and examples are most of every chat, so they are read only once.
         columns = zip(*(row[:-1] for row in rows), strict=False)
         shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))
@@ -67,21 +81,29 @@ class LocalChatModel:
             max_new_tokens=max_tokens,
             do_sample=False,
             logits_processor=[RowSampler([chat.seed for chat in chats], temperature)],
-            eos_token_id=sorted(self._line_ends),
-            pad_token_id=min(self._line_ends),
+            eos_token_id=sorted(ends),
+            pad_token_id=min(ends),
         )[:, width:].tolist()
-        return [self._completion(row, new) for row, new in zip(rows, written, strict=True)]
+        return [self._completion(row, new, ends) for row, new in zip(rows, written, strict=True)]
 
-    def _encode(self, chat: Chat) -> list[int]:
+    def encode(self, chat: Chat) -> list[int]:
         text = self._tokenizer.apply_chat_template(
             chat.messages, tokenize=False, add_generation_prompt=True
         )
-        return self._tokenizer(text + chat.start, add_special_tokens=False).input_ids
+        return self._tokens(text + chat.start)
 
-    def _completion(self, prompt: list[int], new: list[int]) -> Completion:
-        length = sum(1 for _ in takewhile(lambda token: token not in self._line_ends, new))
-        text = self._tokenizer.decode(new[: length + 1], skip_special_tokens=True)
-        return Completion(text.partition("\n")[0], length == len(new), len(prompt), length)
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokens(text))
+
+    def _tokens(self, text: str) -> list[int]:
+        with self._tokenizing:
+            return self._tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+
+    def _completion(self, prompt: list[int], new: list[int], ends: set[int]) -> Completion:
+        length = sum(1 for _ in takewhile(lambda token: token not in ends, new))
+        with self._tokenizing:
+            text = self._tokenizer.decode(new[: length + 1], skip_special_tokens=True)
+        return Completion(text, length == len(new), len(prompt), length)
 
 
 class RowSampler:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Literal, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt
 
 from fedfill.settings.generation import PromptSettings
 from fedfill.synthesis.cache import Cache
@@ -81,9 +81,9 @@ class WritingTally(BaseModel):
     by_model: int = 0
     by_template: int = 0
     faults: dict[str, int] = {}
-    requests: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+    requests: NonNegativeInt = 0
+    input_tokens: NonNegativeInt = 0
+    output_tokens: NonNegativeInt = 0
     out_of_tokens: bool = False
 
 

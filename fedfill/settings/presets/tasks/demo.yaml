@@ -48,6 +48,8 @@ generator:
   batch_size: 50
 scorer:
   model: pocket:clip
+fedmgp:
+  model: pocket:clip
 warm_start:
   images: 3000
   prompts_per_class: 12
@@ -66,6 +68,15 @@ recipes:
       control: 1
       augmentation: {chance: 0.25, recolour: 0.1}
     server: {learning_rate: 1.4, momentum: 0.3}
+  fedmgp:
+    clients: {count: 5, per_round: 5, classes_each: 1, within_domains: false}
+    training:
+      epochs: 1
+      batch_size: 16
+      learning_rate: 2
+      weight_decay: 0
+      augmentation: {chance: 0, flip: 0}
+    fedmgp: {length: 4, shots: 128, visual_rate: 0.0001}
   best:
     warm_start:
       augmentation: {shift: 0.03, elastic: 0.06, recolour: 0.3}

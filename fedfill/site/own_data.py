@@ -1,14 +1,15 @@
-"""The site's own images or clips: the only data that it reads."""
+"""The site's own images, clips or questions: the only data that it reads."""
 
 import logging
 from dataclasses import replace
 from pathlib import Path
 
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import Dataset, decode_entries
+from fedfill.data.dataset import Dataset, Samples, decode_entries
 from fedfill.data.entry import NO_DOMAIN, Entry
-from fedfill.data.kinds import AUDIO, IMAGE, Kind, WrongKindError
+from fedfill.data.kinds import KINDS, TEXT, Kind, WrongKindError
 from fedfill.data.media import Medium
+from fedfill.data.questions import as_samples, list_questions
 from fedfill.data.sources import list_entries
 from fedfill.errors import InputError, bullets, suggest
 from fedfill.exchange.listener import RefusalError
@@ -16,29 +17,32 @@ from fedfill.exchange.listener import RefusalError
 logger = logging.getLogger(__name__)
 
 
-class OwnImages:
+class OwnData:
     def __init__(self, source: str, skip_unreadable: bool) -> None:
         self.source, self._skip_unreadable = source, skip_unreadable
-        try:
-            self._kind, self.entries = IMAGE, list_entries(source, IMAGE)
-        except WrongKindError as no_images:
-            try:
-                self._kind, self.entries = AUDIO, list_entries(source, AUDIO)
-            except WrongKindError as no_clips:
-                raise InputError(f"{no_images}\n{no_clips}") from None
+        self._kind, self.entries = _of_any_kind(source)
+        self._questions: Samples | None = None
         self._version = _version(self.entries)
         self._decoded: dict[tuple[tuple[str, ...], Medium], Dataset] = {}
 
     def look_again(self, kind: Kind) -> None:
         """Take up files that were added, changed or removed."""
         try:
-            entries = list_entries(self.source, kind)
+            entries = _list(self.source, kind)
             version = _version(entries)
         except (InputError, OSError) as error:
             raise RefusalError("data", str(error)) from None
         if version != self._version:
             self.entries, self._version, self._decoded = entries, version, {}
+            self._questions = None
         self._kind = kind
+
+    def questions(self) -> Samples:
+        if self._kind != TEXT:
+            self.look_again(TEXT)
+        # The tasks' names are those of files.
+        self._questions = self._questions or as_samples(_without_domains(self.entries))
+        return self._questions
 
     def decoded(self, classes: tuple[str, ...], medium: Medium) -> Dataset:
         if medium.kind != self._kind:
@@ -56,12 +60,30 @@ class OwnImages:
                 + bullets([f"{name}. {suggest(name, classes)}" for name in foreign]),
             )
         # The folders above the classes may be named after patients.
-        entries = [replace(entry, domain=NO_DOMAIN) for entry in self.entries]
+        entries = _without_domains(self.entries)
         try:
             known = ClassMap(names=classes)
             return decode_entries(self.source, entries, known, medium, self._skip_unreadable)
         except InputError as error:
             raise RefusalError("data", str(error).replace("data.skip", "skip")) from None
+
+
+def _of_any_kind(source: str) -> tuple[Kind, list[Entry]]:
+    complaints = []
+    for kind in KINDS.values():
+        try:
+            return kind, _list(source, kind)
+        except WrongKindError as error:
+            complaints.append(str(error))
+    raise InputError("\n".join(complaints))
+
+
+def _list(source: str, kind: Kind) -> list[Entry]:
+    return list_questions(source) if kind == TEXT else list_entries(source, kind)
+
+
+def _without_domains(entries: list[Entry]) -> list[Entry]:
+    return [replace(entry, domain=NO_DOMAIN) for entry in entries]
 
 
 def _version(entries: list[Entry]) -> int:

@@ -1,0 +1,113 @@
+"""Users' files and folders, on this machine or on S3."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedfill.errors import InputError
+from fedfill.seeds import derive_seed
+from fedfill.storage.s3 import PREFIX
+from fedfill.storage.store import default_s3
+
+LITTER = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """Two short values, as a data set may have millions."""
+
+    url: str
+    version: int = 0  # another one whenever the file changes
+
+    @classmethod
+    def at(cls, url: str) -> "File | None":
+        """None for a folder, and where there is nothing."""
+        if not url.startswith(PREFIX):
+            return _local(url) if Path(url).is_file() else None
+        if not url.removeprefix(PREFIX).partition("/")[2]:
+            return None
+        try:
+            about = default_s3().request(default_s3().files.info, url.removeprefix(PREFIX))
+        except FileNotFoundError:
+            return None
+        return _remote(about) if about["type"] == "file" else None
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.url)[1].lower()
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(posixpath.basename(self.url))[0]
+
+    def read(self, most_bytes: int) -> bytes:
+        """Anything but the whole file is an OSError."""
+        if self.url.startswith(PREFIX):
+            path = self.url.removeprefix(PREFIX)
+            content = default_s3().request(default_s3().get, path, most_bytes=most_bytes)
+        else:
+            file = Path(self.url)
+            content = file.read_bytes() if file.stat().st_size <= most_bytes else None
+        if content is None:
+            raise OSError(f"more than the limit of {most_bytes // 10**6:,} MB")
+        return content
+
+    def start(self, count: int) -> bytes:
+        if self.url.startswith(PREFIX):
+            path = self.url.removeprefix(PREFIX)
+            return default_s3().request(default_s3().files.cat_file, path, start=0, end=count)
+        with Path(self.url).open("rb") as stream:
+            return stream.read(count)
+
+
+def locate(source: str) -> str:
+    return source.rstrip("/") if source.startswith(PREFIX) else str(Path(source).expanduser())
+
+
+def files_below(folder: str) -> list[File]:
+    """In order, through links, without hidden files or system litter."""
+    if not folder.startswith(PREFIX):
+        if not Path(folder).is_dir():
+            raise InputError(f"The data {folder} does not exist (looked in {Path.cwd()}).")
+        return list(_walk(folder, frozenset()))
+    root = folder.removeprefix(PREFIX)
+    try:
+        found = default_s3().request(default_s3().files.find, root, detail=True)
+    except FileNotFoundError:
+        found = {}
+    if not found:
+        raise InputError(f"The data {folder} does not exist.")
+    places = {path: path.removeprefix(f"{root}/").split("/") for path in found}
+    return [
+        _remote(found[path])
+        for path in sorted(found, key=places.__getitem__)
+        if found[path]["type"] == "file" and not any(map(_is_litter, places[path]))
+    ]
+
+
+def _walk(folder: str, above: frozenset[Path]) -> Iterator[File]:
+    if (real := Path(folder).resolve()) in above:
+        return
+    for item in sorted(os.scandir(folder), key=lambda item: item.name):
+        if _is_litter(item.name):
+            continue
+        if item.is_dir():
+            yield from _walk(item.path, above | {real})
+        else:
+            yield _local(item.path) if item.is_file() else File(item.path)
+
+
+def _is_litter(name: str) -> bool:
+    return not name or name.startswith((".", "~$")) or name.casefold() in LITTER
+
+
+def _local(path: str) -> File:
+    status = os.stat(path)  # noqa: PTH116  (a Path for each of a million files is slow)
+    return File(path, hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns)))
+
+
+def _remote(about: dict[str, object]) -> File:
+    tag = str(about.get("ETag") or about.get("LastModified"))
+    return File(f"{PREFIX}{about['name']}", derive_seed(0, tag, str(about["size"])))

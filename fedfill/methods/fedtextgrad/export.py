@@ -1,0 +1,135 @@
+"""FedTextGrad's final prompt, and its scores beside those of the first and the last."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from fedfill.data.entry import Entry
+from fedfill.federation.run import Run
+from fedfill.methods.fedtextgrad.records import EVERYONE, Details, Exported, State
+from fedfill.methods.fedtextgrad.steps import total
+from fedfill.methods.fedtextgrad.tutor import Tutor
+from fedfill.methods.generation.spending import spending_by_round
+from fedfill.storage.message import Message
+from fedfill.storage.records import share_right
+from fedfill.storage.run_folder import CACHE_FOLDER, MODEL_FOLDER
+from fedfill.synthesis.budget import Spending
+from fedfill.synthesis.chat import Account
+from fedfill.training.export import BLUEPRINT_FILE, PROMPT_FILE
+
+QUESTIONS_AT_ONCE = 32
+DEVIATIONS = 1.96  # of a 95% interval
+
+
+def export(run: Run, checkpoint: Message) -> dict[str, Any]:
+    state, settings = State(**checkpoint.fields), run.settings
+    shared, own = state.lines[EVERYONE], {n: line for n, line in state.lines.items() if n}
+    model = Exported(
+        solver=settings.prompts.model,
+        prompt=shared.best,
+        round=shared.best_round,
+        own_prompts={name: line.best for name, line in own.items()},
+    )
+    (run.folder / MODEL_FOLDER).write(PROMPT_FILE, model.prompt.encode())
+    (run.folder / MODEL_FOLDER).save(BLUEPRINT_FILE, model)
+
+    rounds = [Details(**each.details) for each in run.folder.manifests()]
+    spent = spending_by_round(run.folder, 1)[len(rounds)]
+    # The cache counts all that tests have ever bought as round 0's.
+    account = Account.open(run.folder / CACHE_FOLDER / "tests", 0, spent.tokens_left(settings))
+    scores = _on_validation(run, rounds) | _on_test(run, state, account)
+    used = total([*(each.writing for each in rounds), account.tally()])
+    steps = Counter(step for each in rounds for own in each.steps.values() for step in own)
+    budget = spent.exhausted(settings)
+    return scores | {
+        "model_round": shared.best_round,
+        "steps": steps,
+        "accepted_share": steps["accepted"] / steps.total() if steps else None,
+        "prompt_tokens": run.backends.solver.count_tokens(model.prompt),
+        "surprisal": (meter := run.backends.surprisal) and meter.measure(model.prompt).model_dump(),
+        "llm_requests": used.requests,
+        "llm_input_tokens": used.input_tokens,
+        "llm_output_tokens": used.output_tokens,
+        "reply_faults": used.faults,
+        "budget_spent": budget,
+        "budget_spent_in_round": len(rounds) if budget else None,
+        "money": None if settings.unpriced() else Spending.on_prompts(used).money(settings),
+    }
+
+
+def _on_validation(run: Run, rounds: Sequence[Details]) -> dict[str, Any]:
+    """From the last round that any client scored. Test data, if there is any, replaces some."""
+    last = next((each for each in reversed(rounds) if each.best_validation), Details())
+    best, initial = last.best_validation, last.initial_validation
+    return {
+        "scored_on": "validation",
+        "count": sum(seen for _, seen in best.values()),
+        "accuracy": share_right(best.values()),
+        "initial_accuracy": share_right(initial.values()),
+        "last_accuracy": run.folder.manifests()[-1].accuracy,
+        "accuracy_interval": None,
+        "gain_interval": None,
+        "validation_accuracy": share_right(best.values()),
+        "initial_validation_accuracy": share_right(initial.values()),
+        "by_client": best,
+        "by_domain": {n: {"accuracy": r / seen, "count": seen} for n, (r, seen) in best.items()},
+    }
+
+
+def _on_test(run: Run, state: State, account: Account) -> dict[str, Any]:
+    """Where clients train alone, a question counts as the mean over their prompts."""
+    if run.data.test is None:
+        return {}
+    lines = [line for name, line in state.lines.items() if name] or [state.lines[EVERYONE]]
+    prompts = [state.initial, *(text for line in lines for text in (line.best, line.latest))]
+    tutor, questions = Tutor(run.settings, run.backends, account), list(run.data.test.entries)
+    right = _mark(tutor, prompts, questions)
+    if not (count := right.shape[1]):
+        return {}
+    initial, best, last = right[0], right[1::2].mean(0), right[2::2].mean(0)
+    by_task = defaultdict(list)
+    for question, score in zip(questions, best, strict=False):
+        by_task[question.domain].append(score)
+    return {
+        "scored_on": "test",
+        "count": count,
+        "accuracy": best.mean(),
+        "initial_accuracy": initial.mean(),
+        "last_accuracy": last.mean(),
+        "accuracy_interval": wilson_interval(best.mean(), count),
+        "gain_interval": paired_interval((best - initial).tolist()),
+        "by_domain": {
+            t: {"accuracy": fmean(s), "count": len(s)} for t, s in sorted(by_task.items())
+        },
+    }
+
+
+def _mark(tutor: Tutor, prompts: Sequence[str], questions: Sequence[Entry]) -> Any:
+    """By prompt and question. If the budget ends, all prompts have had the same questions."""
+    marks: dict[str, list[bool]] = {prompt: [] for prompt in prompts}
+    size = QUESTIONS_AT_ONCE if tutor.account.allowance is None else 4
+    for start in range(0, len(questions), size):
+        for prompt, own in marks.items():
+            own += [each.right for each in tutor.solve_some(prompt, questions[start:][:size])]
+        if tutor.account.out_of_tokens:
+            break
+    count = min(map(len, marks.values()))
+    return np.array([marks[prompt][:count] for prompt in prompts], dtype=float)
+
+
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    from scipy.stats import binomtest
+
+    low, high = binomtest(round(share * count), count).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def paired_interval(gains: Sequence[float]) -> tuple[float, float] | None:
+    if len(gains) < 2:
+        return None
+    reach = DEVIATIONS * stdev(gains) / math.sqrt(len(gains))
+    return fmean(gains) - reach, fmean(gains) + reach

@@ -1,0 +1,3 @@
+# All the clients' questions in one place.
+builds_on: fedtextgrad
+clients: {pooled: true}

@@ -1,0 +1,3 @@
+# Each client improves a prompt of its own.
+builds_on: fedtextgrad
+fedtextgrad: {merge: none}

@@ -1,0 +1,16 @@
+# Questions with answers. Set data.train to a BIG-Bench Hard task, or to your own.
+# The model and the limits suit a CPU. docs/fedtextgrad.md has those for a large model.
+recipe: fedtextgrad
+rounds: 3
+data:
+  kind: text
+  train: demo:questions
+  test_fraction: 0.4
+  validation_fraction: 0.66
+clients: {count: 3, per_round: 3, partition: iid}
+prompts: {writer: transformers, model: HuggingFaceTB/SmolLM2-360M-Instruct, attempts: 2}
+fedtextgrad:
+  prompt: Answer the question. Think step by step, in a few short sentences.
+  answer_tokens: 96
+  critic_tokens: 80
+  small_critic: true

@@ -1,0 +1,99 @@
+"""The settings of the methods whose clients exchange prompts: FedMGP and FedTextGrad."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedfill.settings.section import Amount, Count, NonNegative, Positive, Section, Text
+
+MAX_PROMPT_CHARACTERS = 100_000
+
+Groups = Annotated[int, Field(ge=1, le=64, strict=True)]
+PromptLength = Annotated[int, Field(ge=1, le=32, strict=True)]
+Modalities = Literal["both", "text", "visual"]
+Inference = Literal["mean_logits", "most_confident", "mean_features", "first_group"]
+Penalty = Literal["l1", "l2", "cosine"]
+Selection = Literal["sampled", "highest", "random", "fixed", "all"]
+PromptText = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS)]
+
+
+class FedMgpSettings(Section):
+    model: Text = "openai/clip-vit-base-patch16"
+    """The frozen transformers `CLIPModel`: Hub id or folder. Images take its size."""
+    template: Annotated[str, Field(pattern=r"\{subject\}", max_length=500)] = (
+        "a photo of a {subject}."
+    )
+    """The text of a class. Prompts replace its first tokens, or if it has too few go before it."""
+    groups: Groups = 5
+    """Pairs of a text and a visual prompt that each client learns (G)."""
+    length: PromptLength = 2
+    """Tokens in a prompt (L)."""
+    modalities: Modalities = "both"
+    """Which prompts there are."""
+    text_noise: NonNegative = 0.01
+    """Deviation of the noise that sets the groups' first text prompts apart."""
+    visual_rate: Positive = 1.0
+    """Factor on the visual prompts' gradient. CLIP normalises them, so they move faster."""
+    shared: Annotated[int, Field(ge=0, strict=True)] = 2
+    """Groups that a client uploads in a round (s). At 0, each trains alone."""
+    selection: Selection = "sampled"
+    """Which it uploads. `all` ignores `shared`, and is FedAvg on the prompts."""
+    temperature: Positive = 1.0
+    """Of the softmax from which `sampled` draws (τ)."""
+    diversity: NonNegative = 1.0
+    """Weight of the diversity loss (λ)."""
+    penalty: Penalty = "l1"
+    """How that loss compares two groups' features."""
+    direction: Literal["apart", "together"] = "apart"
+    """Where it moves the groups: `apart` as the paper says, `together` as its code does."""
+    inference: Inference = "mean_logits"
+    """How the groups' answers become one."""
+    novel_classes: bool = True
+    """Train on the first half of the classes only, to measure what becomes of the others."""
+    shots: Amount | None = 16
+    """Most images of a class that a client trains on. Without it, all."""
+    share_test: bool = False
+    """Send `data.test` to real sites, whose own prompts can only be scored there."""
+
+    @model_validator(mode="after")
+    def _enough_groups(self) -> Self:
+        if self.slots > self.groups:
+            raise ValueError(f"shared is {self.shared}, but there are {self.groups} groups")
+        return self
+
+    @property
+    def slots(self) -> int:
+        return self.groups if self.selection == "all" else self.shared
+
+    def base_classes(self, classes: int) -> int:
+        """How many of the first classes are trained on."""
+        return (classes + 1) // 2 if self.novel_classes else classes
+
+
+class FedTextGradSettings(Section):
+    prompt: PromptText = "You will answer a reasoning question. Think step by step."
+    """The system prompt to start from, without its format rule."""
+    format_rule: PromptText = "End with a line of the form 'Answer: VALUE'."
+    """Stands last in the first prompt, and in every summary."""
+    critic_model: Text | None = None
+    """The critic and judge, on the same back end as the solver. Without it, `prompts.model`."""
+    scoring: Literal["exact", "judge"] = "exact"
+    """Whether the parsed answer must equal the target, or the critic says if it does."""
+    steps: Annotated[int, Field(ge=0, le=1000, strict=True)] = 3
+    """Rewrites that a client tries in a round (E)."""
+    batch_size: Annotated[int, Field(ge=1, le=100, strict=True)] = 3
+    """Questions behind each rewrite (B)."""
+    acceptance: Literal["no_worse", "strict"] = "no_worse"
+    """`strict` keeps a rewrite only if it does better, or gets the whole batch right."""
+    merge: Literal["concatenate", "summarise", "uid", "concatenate_until", "none"] = "summarise"
+    """How the clients' prompts become one. With `none`, each goes on from its own."""
+    max_prompt_tokens: Count = 4000
+    """Longest prompt to adopt. Past it, `concatenate_until` summarises."""
+    answer_tokens: Count = 2000
+    """Longest reply of the solver."""
+    critic_tokens: Count = 2000
+    """Longest reply of the critic."""
+    small_critic: bool = False
+    """Hand a `transformers` critic the first words of each reply, and take one line from it."""
+    surprisal_model: Text | None = None
+    """A causal language model, such as `openai-community/gpt2-xl`, to measure each prompt with."""
