@@ -1,8 +1,9 @@
 """Many runs in one process, and the spread of their figures."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,21 @@ def bench() -> Iterator[None]:
         yield
 
 
-def train(out: Path, presets: Sequence[str], assignments: Sequence[str]) -> dict[str, Any]:
-    """Run or resume, and return the summary."""
+def train(
+    out: Path,
+    presets: Sequence[str],
+    assignments: Sequence[str],
+    operations: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Run or resume, and return the summary. `operations` replace those of the clients."""
     from fedfill.federation.admission import open_run
     from fedfill.methods.registry import METHODS
     from flows.run import execute
 
     settings = resolve(presets, assignments=[*LEAN, *assignments])
-    with open_run(settings, METHODS[settings.method], out, set_aside=True) as run:
+    method = METHODS[settings.method]
+    method = replace(method, operations={**method.operations, **(operations or {})})
+    with open_run(settings, method, out, set_aside=True) as run:
         return execute(run)
 
 

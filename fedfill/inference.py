@@ -1,18 +1,22 @@
 """An exported model applied to users' files."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 
+from fedfill.data import lists
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import Dataset, decode_entries
+from fedfill.data.dataset import Dataset
+from fedfill.data.decoding import decode_entries
 from fedfill.data.entry import UnreadableError
-from fedfill.data.folders import files_of
-from fedfill.data.images import Pixels
+from fedfill.data.files import File, files_below, locate
+from fedfill.data.folders import is_of
+from fedfill.data.kinds import Kind
+from fedfill.data.pixel_view import AnyPixels
 from fedfill.data.sources import list_entries
 from fedfill.errors import InputError, bullets, require_known
 from fedfill.methods.hpfl.plug_in import logits_of
@@ -21,6 +25,8 @@ from fedfill.progress import track
 from fedfill.training.classifier import EVALUATION_BATCH, Classifier
 from fedfill.training.export import load_model, model_folder
 from fedfill.training.metrics import Evaluation, evaluate_logits
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,34 +70,37 @@ class Model:
         logits, head = self._finish(self._begin(data.pixels))
         return evaluate_logits(logits, data, self.classifier.blueprint.classes), head
 
-    def predict(self, paths: Sequence[Path]) -> tuple[list[Prediction], HeadUsed | None]:
+    def predict(
+        self, paths: Sequence[str], skip_unreadable: bool = False
+    ) -> tuple[list[Prediction], HeadUsed | None]:
         classes, medium = self.classifier.blueprint.classes, self.classifier.blueprint.medium
-        files = [
-            f for path in paths for f in (files_of(medium.kind, path) if path.is_dir() else [path])
-        ]
+        files = [file for path in paths for file in _files_at(locate(str(path)), medium.kind)]
         if not files:
             raise InputError(f"There are no {medium.kind.noun}s in {', '.join(map(str, paths))}.")
-        begun, unreadable = [], []
+        begun, read, unreadable = [], [], []
         for start in track(range(0, len(files), EVALUATION_BATCH), "Predicting"):
             pixels = []
             for file in files[start : start + EVALUATION_BATCH]:
                 try:
                     pixels.append(medium.read(file)[0])
+                    read.append(file.url)
                 except UnreadableError as error:
-                    unreadable.append(f"{file}: {error}")
-            if not unreadable:  # after one, the rest is only searched for more
+                    unreadable.append(f"{file.url}: {error}")
+            if pixels and (skip_unreadable or not unreadable):  # else it only looks for more
                 begun.append(self._begin(np.stack(pixels)))
+        problem = f"{len(unreadable)} of {len(files)} {medium.kind.noun}s cannot be read"
+        if unreadable and not (skip_unreadable and read):
+            advice = "Mend or remove them, or pass --skip-unreadable"
+            raise InputError(f"{problem}. {advice}:{bullets(unreadable, most=1000)}")
         if unreadable:
-            raise InputError(f"These {medium.kind.noun}s cannot be read:{bullets(unreadable)}")
+            logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
         logits, head = self._finish(torch.cat(begun))
         return [
-            Prediction(
-                str(file), classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True))
-            )
-            for file, row in zip(files, logits.double().softmax(1), strict=True)
+            Prediction(file, classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True)))
+            for file, row in zip(read, logits.double().softmax(1), strict=True)
         ], head
 
-    def _begin(self, pixels: Pixels) -> torch.Tensor:
+    def _begin(self, pixels: AnyPixels) -> torch.Tensor:
         """As far as one can go before the whole batch is known."""
         return (self.classifier.features if self.store else self.classifier.logits)(pixels)
 
@@ -103,8 +112,17 @@ class Model:
         return logits_of(self.store.head(name), begun), HeadUsed(name)
 
 
+def _files_at(place: str, kind: Kind) -> list[File]:
+    if file := File.at(place):
+        return lists.listed_files(file) if file.suffix in lists.SUFFIXES else [file]
+    return [file for file in files_below(place) if is_of(kind, file)]
+
+
 def read_labelled(classifier: Classifier, source: str, skip_unreadable: bool) -> Dataset:
     classes, medium = ClassMap(names=classifier.blueprint.classes), classifier.blueprint.medium
-    return decode_entries(
-        source, list_entries(source, medium.kind), classes, medium, skip_unreadable
-    )
+    entries = list_entries(source, medium.kind)
+    try:
+        return decode_entries(source, entries, classes, medium, skip_unreadable)
+    except InputError as error:
+        advice = str(error).replace("set data.skip_unreadable to true", "pass --skip-unreadable")
+        raise InputError(advice, error.detail) from None

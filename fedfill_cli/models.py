@@ -1,4 +1,4 @@
-"""`fedfill evaluate` and `fedfill predict`: using an exported model."""
+"""`fedfill evaluate`, `predict` and `export-onnx`: using an exported model."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from fedfill.errors import InputError
 from fedfill_cli.options import AsJson
 from fedfill_cli.terminal import say, show_table
 
@@ -17,16 +18,17 @@ Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Option(help="Where the
 PlugInName = Annotated[
     str | None, Option("--plug-in", metavar="NAME", help="Use this plug-in, instead of choosing.")
 ]
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")
+]
 GlobalHead = Annotated[bool, Option("--global", help="Use the global head, and no plug-in.")]
 
 
 def evaluate(
     model_dir: ModelDir,
-    data: Annotated[str, Argument(help="Labelled images or clips: class folders or Parquet.")],
+    data: Annotated[str, Argument(help="Labelled images or clips, in any form of data.train.")],
     as_json: AsJson = False,
-    skip_unreadable: Annotated[
-        bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")
-    ] = False,
+    skip_unreadable: SkipUnreadable = False,
     device: Device = "auto",
     plug_in: PlugInName = None,
     global_head: GlobalHead = False,
@@ -61,14 +63,17 @@ def evaluate(
 
 def predict(
     model_dir: ModelDir,
-    paths: Annotated[list[Path], Argument(help="Images or clips, or folders of them.")],
+    paths: Annotated[list[str], Argument(help="Images or clips, or folders or CSV lists of them.")],
     as_json: AsJson = False,
     device: Device = "auto",
     plug_in: PlugInName = None,
     global_head: GlobalHead = False,
+    skip_unreadable: SkipUnreadable = False,
 ) -> None:
     """Name the class of each file. A model with plug-ins chooses one for all of them together."""
-    predictions, head = _load(model_dir, device, plug_in, global_head).predict(paths)
+    predictions, head = _load(model_dir, device, plug_in, global_head).predict(
+        paths, skip_unreadable
+    )
     if as_json:
         print(json.dumps([vars(p) | (head.facts() if head else {}) for p in predictions], indent=1))
         return
@@ -76,6 +81,24 @@ def predict(
     show_table(("path", "label", "probability"), rows, left=2)
     if head:
         say(head.in_words())
+
+
+def export_onnx(
+    model_dir: ModelDir,
+    file: Annotated[Path, Argument(help="The .onnx file to write.")],
+) -> None:
+    """Write a classifier as ONNX, after checking that it gives the same scores."""
+    from fedfill.storage.store import Store
+    from fedfill.training.onnx_export import INPUT, OUTPUT, to_onnx
+
+    if file.exists():
+        raise InputError(f"{file} exists. Choose another name.")
+    model = _load(model_dir, "cpu", None, False)
+    Store.at(file.parent).write(file.name, to_onnx(model.classifier))
+    shape = model.classifier.blueprint.medium.shape
+    say(f"Wrote {file}. It takes uint8 {INPUT}, each {shape}, and gives {OUTPUT} by class.")
+    if model.store:
+        say("It has the global head, and no plug-in.")
 
 
 def _load(path: str, device: str, plug_in: str | None, global_head: bool) -> "Model":

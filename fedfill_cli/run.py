@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from fedfill.errors import InputError
 from fedfill.settings import Settings, resolve
 from fedfill_cli.options import Assignments, Out, Params, Presets
 from fedfill_cli.terminal import say, show_table
@@ -49,7 +50,22 @@ def fork(
     from fedfill.storage.run_folder import RunFolder
 
     parent = RunFolder.existing(run)
-    settings = resolve(presets or (), params, assignments or (), base=parent.settings())
+    stored = parent.settings()
+    # The parent may be anyone's, so the code that it names is imported only if it is named again.
+    own = {name: getattr(stored, name) for name in ("model", "generator")}
+    base = stored.model_copy(
+        update={n: s.model_copy(update={"code": None}) for n, s in own.items()}
+    )
+    settings = resolve(presets or (), params, assignments or (), base=base)
+    for name, section in own.items():
+        if (
+            section.code
+            and not getattr(settings, name).code
+            and (name == "model" or settings.generates)
+        ):
+            raise InputError(
+                f"{run} used its own code. To do so too, --set {name}.code={section.code}"
+            )
     _train(settings, out, set_aside=False, fork=Fork(parent, number))
 
 

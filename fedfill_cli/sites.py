@@ -27,7 +27,7 @@ logger = logging.getLogger("fedfill")
 def site(
     name: Annotated[str, Option(help="The name that this site's keys were made for.")],
     data: Annotated[
-        str, Option(metavar="DIR", help="Its images or clips: class folders or Parquet.")
+        str, Option(metavar="DIR", help="Its data, in any form that data.train takes.")
     ],
     exchange: Annotated[
         str | None,

@@ -30,11 +30,20 @@ from tests.helpers import as_options, snapshot, weights_of, write_folders
 
 CPU = torch.device("cpu")
 CLASSES = ClassMap(names=("zero", "one", "seven"))
-FEW = ("clients.count=2", "clients.per_round=2", "fedmgp.shots=8", "data.validation_fraction=0.3")
+BOTH = ("fedmgp.modalities=both", "fedmgp.shared=2", "fedmgp.selection=sampled")
+FEW = (
+    *BOTH,
+    "clients.count=2",
+    "clients.per_round=2",
+    "fedmgp.shots=8",
+    "data.validation_fraction=0.3",
+)
 
 
 def prompted(*assignments):
-    return Classifier.initial(resolve(["demo", "fedmgp"], None, assignments), CLASSES, CPU)
+    return Classifier.initial(
+        resolve(["demo", "fedmgp"], None, [*BOTH, *assignments]), CLASSES, CPU
+    )
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +191,12 @@ def test_exports_are_loaded_whole_or_not_at_all(run, fedfill, digits, pixels, tm
 
 def test_the_diversity_loss_moves_groups_apart_and_its_reverse_together(train, tmp_path):
     def cosine(direction):
-        strong = ["rounds=1", "training.epochs=3", "fedmgp.diversity=30", f"fedmgp.direction={direction}"]
+        strong = [
+            "rounds=1",
+            "training.epochs=3",
+            "fedmgp.diversity=30",
+            f"fedmgp.direction={direction}",
+        ]
         train(tmp_path / direction, *FEW, *strong, "history.enabled=false", recipe="fedmgp")
         clients = Details(**RunFolder(tmp_path / direction).manifest(1).details).clients
         return np.mean([each.feature_cosine for each in clients.values()])
@@ -211,5 +225,5 @@ def test_sites_end_as_the_simulation_does(run, consortium, train, fedfill, small
     assert summary["cm"] == RunFolder(run).summary()["cm"]
     (own,) = (tmp_path / "client-00/runs").glob("*/model/model.safetensors")
     assert own.read_bytes() == (run / "model/clients/client-00/model.safetensors").read_bytes()
-    unshared = train(tmp_path / "unshared", *real, "rounds=1", recipe="promptfl")
+    unshared = train(tmp_path / "unshared", *real, "rounds=1", recipe="fedmgp")
     assert (unshared["cm"], unshared["local"] > 0) == (None, True)

@@ -26,7 +26,10 @@ from infra.keys import EXCHANGE
 from tests.helpers import HOSTILE, as_options
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TEN_WORDS = ("fedtextgrad.prompt=Add up the two numbers", "fedtextgrad.format_rule=End with a short answer.")
+TEN_WORDS = (
+    "fedtextgrad.prompt=Add up the two numbers",
+    "fedtextgrad.format_rule=End with a short answer.",
+)
 
 
 class Scripted:
@@ -68,7 +71,12 @@ def model(monkeypatch):
 def sums(tmp_path):
     rows = [{"input": f"What is the sum of {n} and 1000?", "target": n + 1000} for n in range(200)]
     (file := tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    return [f"data.train={file}", "data.test_fraction=0.2", "data.validation_fraction=0.2", "subflows=false"]
+    return [
+        f"data.train={file}",
+        "data.test_fraction=0.2",
+        "data.validation_fraction=0.2",
+        "subflows=false",
+    ]
 
 
 @pytest.fixture
@@ -109,7 +117,9 @@ def texts(folder, number):
 def test_a_step_takes_13_calls_and_keeps_or_restores_the_prompt(
     model, tmp_path, before, after, rule, kept
 ):
-    model.knows = lambda prompt, text: int(text.split()[5]) <= (before if prompt == "Old." else after)
+    model.knows = lambda prompt, text: (
+        int(text.split()[5]) <= (before if prompt == "Old." else after)
+    )
     prompt, outcome = one_step(model, tmp_path, f"fedtextgrad.acceptance={rule}")
     assert (prompt != "Old.", outcome) == (kept, "accepted" if kept else "worse")
     assert len(model.asks) == 13
@@ -159,7 +169,14 @@ def test_concatenation_grows_threefold_until_it_no_longer_fits(model, improve):
     stored = dvc.api.read("rounds/0002/prompts.json", f"{folder.url}/history", "round-2")
     assert json.loads(stored)["after"] == texts(folder, 2).after
     short = ["rounds=2", "fedtextgrad.steps=1", "fedtextgrad.max_prompt_tokens=22"]
-    folder = improve(*TEN_WORDS, *short, "fedtextgrad.merge=concatenate_until", "clients.count=4", "clients.per_round=4", out="b")
+    folder = improve(
+        *TEN_WORDS,
+        *short,
+        "fedtextgrad.merge=concatenate_until",
+        "clients.count=4",
+        "clients.per_round=4",
+        out="b",
+    )
     assert folder.manifest(1).details["merging"] == "summarised"
 
 
@@ -188,10 +205,16 @@ def test_all_tasks_are_validated_and_tested_with_the_exported_prompt(model, impr
         (tasks / f"{name}.csv").write_text("\n".join(["input,target", *rows]))
     model.knows = lambda prompt, text: "Edit" in prompt and "small" in text
     folder = improve(
-        f"data.train={tasks}", "clients.partition=natural", "clients.per_round=2", "fedtextgrad.steps=1"
+        f"data.train={tasks}",
+        "clients.partition=natural",
+        "clients.per_round=2",
+        "fedtextgrad.steps=1",
     )
     summary = folder.summary()
-    assert {name: each["accuracy"] for name, each in summary["by_domain"].items()} == {"small": 1, "large": 0}
+    assert {name: each["accuracy"] for name, each in summary["by_domain"].items()} == {
+        "small": 1,
+        "large": 0,
+    }
     assert set(summary["by_client"]) == {"small", "large"}
     assert summary["initial_accuracy"] == 0 < summary["gain_interval"][0]
     assert folder.read("model/prompt.txt").decode() == texts(folder, 1).after
@@ -242,14 +265,19 @@ def test_an_endpoint_gets_concurrent_requests_and_its_faults_are_named(tmp_path)
         together.wait()
         if (text := request.json["messages"][1]["content"]) == "long":
             return Response('{"error": {"message": "maximum context length"}}', 400)
-        choice = {"message": {"content": text}, "finish_reason": "length" if text == "cut" else "stop"}
+        choice = {
+            "message": {"content": text},
+            "finish_reason": "length" if text == "cut" else "stop",
+        }
         return Response(json.dumps({"choices": [choice]}), content_type="application/json")
 
     with HTTPServer("127.0.0.1", threaded=True) as server:
         server.expect_request("/v1/models").respond_with_json({})
         server.expect_request("/v1/chat/completions").respond_with_handler(answer)
         chat = EndpointChat(PromptSettings(base_url=server.url_for("/v1")), "any")
-        asks = [Ask(model="any", system="", user=u, max_tokens=5) for u in ("ok", "cut", "", "long")]
+        asks = [
+            Ask(model="any", system="", user=u, max_tokens=5) for u in ("ok", "cut", "", "long")
+        ]
         replies = Account.open(Store(tmp_path), 1, None).ask(chat, asks)
     assert [reply.fault for reply in replies] == [None, CUT, "empty", TOO_LONG]
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import decode_entries
+from fedfill.data.decoding import decode_entries
 from fedfill.data.holdings import Holdings
 from fedfill.data.partition import proportional
 from fedfill.methods.hpfl.choice import Rule, choose

@@ -125,7 +125,7 @@ def test_bad_updates_are_named_and_a_round_of_them_is_skipped(train, tmp_path, m
 def test_clients_with_no_one_and_five_images(train, tmp_path, digits):
     # The first site's only image is one that the stable hash holds back for validation.
     from fedfill.data.classes import ClassMap
-    from fedfill.data.dataset import decode_entries
+    from fedfill.data.decoding import decode_entries
     from fedfill.data.media import Images
 
     data = decode_entries("", digits, ClassMap(names=("zero", "one", "seven")), Images(8), False)

@@ -195,7 +195,7 @@ def verdicts_on_prompts(standings: Sequence[Standing]) -> list[str]:
             sentences.append(gain(name, own[name], against, own[start]))
     for other in others:
         theirs = other.figures | {"accuracy": other.accuracy}
-        names = [name for name in ("local", "cm") if name in own and name in theirs] or ["accuracy"]
+        names = sorted({"local", "cm"} & own.keys() & theirs.keys()) or ["accuracy"]
         sentences += [gain(name, own[name], other.recipe, theirs[name]) for name in names]
     return sentences
 

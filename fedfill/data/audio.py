@@ -2,13 +2,12 @@
 
 import io
 import re
-from pathlib import Path
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from fedfill.data.entry import UnreadableError
+from fedfill.data.entry import Content, UnreadableError, bytes_of
 
 RATE = 16_000
 MAX_SECONDS = 600
@@ -21,18 +20,15 @@ UNKNOWN_LENGTH = 0x7FFF_0000  # a program that writes WAV into a pipe claims thi
 Wave = NDArray[np.float32]
 
 
-def decode(content: bytes | Path) -> Wave:
+def decode(content: Content) -> Wave:
     try:
-        stream = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
-        with stream, soundfile.SoundFile(stream) as file:
+        with soundfile.SoundFile(io.BytesIO(bytes_of(content))) as file:
             _check_header(file)
             samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
             if len(samples) < file.frames:
                 raise UnreadableError("cut short")
     except soundfile.LibsndfileError:
         raise UnreadableError("empty, damaged, or not a sound") from None
-    except OSError as error:
-        raise UnreadableError(str(error)) from None
     return from_samples(samples, rate)
 
 

@@ -23,12 +23,14 @@ class ClassMap(BaseModel):
     descriptions: dict[str, str] = {}
 
     @classmethod
-    def from_labels(cls, labels: Iterable[str], listed: Mapping[str, str | None]) -> Self:
+    def from_labels(
+        cls, labels: Iterable[str], listed: Mapping[str, str | None], fewest: int = 2
+    ) -> Self:
         """Classes in the order that `listed` gives, then the others alphabetically."""
         found = sorted(set(labels))
-        if not 2 <= len(found) <= MAX_CLASSES:
+        if not fewest <= len(found) <= MAX_CLASSES:
             raise InputError(
-                f"The data must have 2 to {MAX_CLASSES:,} classes, not {len(found):,}."
+                f"The data must have {fewest} to {MAX_CLASSES:,} classes, not {len(found):,}."
             )
         spellings: dict[str, str] = {}
         for name in found:

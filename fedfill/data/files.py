@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from fedfill.seeds import derive_seed
 from fedfill.storage.s3 import PREFIX
 from fedfill.storage.store import default_s3
 
+MAX_FILE_BYTES = 500 * 10**6  # of an image, a clip or a list
 LITTER = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
 
 
@@ -42,17 +44,32 @@ class File:
     def stem(self) -> str:
         return posixpath.splitext(posixpath.basename(self.url))[0]
 
-    def read(self, most_bytes: int) -> bytes:
+    def size(self) -> int:
+        if self.url.startswith(PREFIX):
+            return default_s3().request(default_s3().files.size, self.url.removeprefix(PREFIX))
+        return Path(self.url).stat().st_size
+
+    def read_bytes(self) -> bytes:
         """Anything but the whole file is an OSError."""
         if self.url.startswith(PREFIX):
             path = self.url.removeprefix(PREFIX)
-            content = default_s3().request(default_s3().get, path, most_bytes=most_bytes)
+            content = default_s3().request(default_s3().get, path, most_bytes=MAX_FILE_BYTES)
         else:
-            file = Path(self.url)
-            content = file.read_bytes() if file.stat().st_size <= most_bytes else None
+            content = Path(self.url).read_bytes() if self.size() <= MAX_FILE_BYTES else None
         if content is None:
-            raise OSError(f"more than the limit of {most_bytes // 10**6:,} MB")
+            raise OSError(f"more than the limit of {MAX_FILE_BYTES // 10**6:,} MB")
         return content
+
+    @contextmanager
+    def on_disk(self, folder: Path) -> Iterator[Path]:
+        """The file itself, or for the time being a copy in `folder`."""
+        if not self.url.startswith(PREFIX):
+            yield Path(self.url)
+            return
+        copy = folder / "download"
+        default_s3().request(default_s3().files.get_file, self.url[len(PREFIX) :], lpath=str(copy))
+        yield copy
+        copy.unlink()
 
     def start(self, count: int) -> bytes:
         if self.url.startswith(PREFIX):
@@ -64,6 +81,21 @@ class File:
 
 def locate(source: str) -> str:
     return source.rstrip("/") if source.startswith(PREFIX) else str(Path(source).expanduser())
+
+
+def absolute(source: str) -> str:
+    return source if source.startswith((PREFIX, "hub:", "demo:")) else str(Path(source).resolve())
+
+
+def files_in(folder: str) -> list[File]:
+    """Those directly inside, if there is such a folder."""
+    try:
+        if not folder.startswith(PREFIX):
+            return [_local(item.path) for item in os.scandir(folder) if item.is_file()]
+        found = default_s3().request(default_s3().files.ls, folder[len(PREFIX) :], detail=True)
+    except (OSError, ValueError):
+        return []
+    return [_remote(about) for about in found if about["type"] == "file"]
 
 
 def files_below(folder: str) -> list[File]:

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from fedfill.data.files import File
 from fedfill.errors import InputError
 
 HUB_PREFIX = "hub:"
 
 
-def download_shards(source: str) -> list[Path]:
+def download_shards(source: str) -> list[File]:
     """The files of `hub:NAME:SPLIT`, which the Hub's client keeps in its cache."""
     name, _, split = source.removeprefix(HUB_PREFIX).partition(":")
     if not split.isidentifier():
@@ -26,4 +27,4 @@ def download_shards(source: str) -> list[Path]:
     shards = sorted(Path(root).rglob(pattern))
     if len({shard.parent for shard in shards}) != 1:
         raise InputError(f"{name} must have one folder of {pattern} files. Give a local copy.")
-    return shards
+    return [file for shard in shards if (file := File.at(str(shard)))]

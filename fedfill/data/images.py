@@ -2,28 +2,31 @@
 
 import io
 import warnings
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fedfill.data.entry import UnreadableError
+from fedfill.data import dicom
+from fedfill.data.entry import Content, UnreadableError, bytes_of
 
 MAX_PIXELS = 64_000_000
 BACKGROUND = "white"
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF")
 SUFFIXES = {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
+SUFFIXES |= dicom.SUFFIXES
 
 Pixels = NDArray[np.uint8]
 
 
-def decode(content: bytes | Path) -> Image.Image:
+def decode(content: Content) -> Image.Image:
     """The picture as a viewer shows it: upright, in 8-bit RGB, on a white background."""
+    content = bytes_of(content)
     try:
+        if dicom.is_dicom(content):
+            return dicom.decode(content, MAX_PIXELS)
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            stream = content if isinstance(content, Path) else io.BytesIO(content)
-            opened = Image.open(stream, formats=FORMATS)
+            opened = Image.open(io.BytesIO(content), formats=FORMATS)
         with opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError

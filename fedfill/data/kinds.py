@@ -30,7 +30,12 @@ class Kind:
 
 
 IMAGE = Kind(
-    "image", "image", "JPEG, PNG, TIFF, BMP, WebP, GIF or AVIF", images.SUFFIXES, ".png", ("img",)
+    "image",
+    "image",
+    "JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or DICOM",
+    images.SUFFIXES,
+    ".png",
+    ("img",),
 )
 AUDIO = Kind("audio", "clip", "WAV, FLAC or OGG", audio.SUFFIXES, ".wav")
 TEXT = Kind(

@@ -3,12 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import ClassVar
 
 from PIL import Image
 
 from fedfill.data import audio, images, spectrograms
+from fedfill.data.entry import Content
 from fedfill.data.images import Pixels
 from fedfill.data.kinds import AUDIO, IMAGE, Kind
 from fedfill.model_files import loading
@@ -26,7 +26,7 @@ class Images:
     def shape(self) -> tuple[int, int, int]:
         return self.size, self.size, 3
 
-    def read(self, content: bytes | Path) -> tuple[Pixels, str]:
+    def read(self, content: Content) -> tuple[Pixels, str]:
         """The array, and a digest of the whole that does not depend on the file's format."""
         image = images.decode(content)
         return images.to_pixels(image, self.size), _digest(image.tobytes())
@@ -42,7 +42,7 @@ class Clips:
     def shape(self) -> tuple[int, int, int]:
         return spectrograms.frame_count(self.settings), self.settings.mels, 1
 
-    def read(self, content: bytes | Path) -> tuple[Pixels, str]:
+    def read(self, content: Content) -> tuple[Pixels, str]:
         wave = audio.decode(content)
         return spectrograms.to_levels(wave, self.settings), _digest(wave.tobytes())
 

@@ -1,49 +1,102 @@
 """Parquet files in the layout of the Hugging Face Hub."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedfill.data.entry import NO_DOMAIN, Entry
+from fedfill.data import disk_cache
+from fedfill.data.entry import NO_DOMAIN, Entry, bytes_of
+from fedfill.data.files import File, absolute
 from fedfill.data.kinds import IMAGE, Kind, WrongKindError
 from fedfill.errors import InputError
+from fedfill.progress import track
 
 FILE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+LABEL_COLUMNS = ("label", "labels", "fine_label")
+ROWS_AT_ONCE = 256
 
 
-def read_parquet(path: Path, kind: Kind) -> list[Entry]:
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """A file inside a table that is mapped from disk."""
+
+    column: pa.ChunkedArray
+    row: int
+    version: int
+
+    def read_bytes(self) -> bytes:
+        return self.column[self.row].as_py() or b""
+
+
+def read_parquet(shards: Sequence[File], kind: Kind) -> list[Entry]:
+    is_large = sum(shard.size() for shard in shards) > disk_cache.MOST_BYTES_IN_MEMORY
+    return [entry for shard in shards for entry in _entries(shard, kind, is_large)]
+
+
+def write_parquet(entries: Iterable[Entry], path: Path, kind: Kind = IMAGE) -> None:
+    entries = list(entries)
+    names = ["label", "domain", *(["group"] if any(entry.group for entry in entries) else [])]
+    columns = [(kind.name, FILE_TYPE), *((name, pa.string()) for name in names)]
+    with pq.ParquetWriter(path, schema := pa.schema(columns, kind.hub_metadata)) as writer:
+        for start in range(0, len(entries), 4 * ROWS_AT_ONCE):
+            rows = [
+                {name: getattr(entry, name) for name in names}
+                | {kind.name: {"bytes": bytes_of(entry.content), "path": None}}
+                for entry in entries[start : start + 4 * ROWS_AT_ONCE]
+            ]
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+def _entries(file: File, kind: Kind, mapped: bool) -> list[Entry]:
     try:
-        table = pq.ParquetFile(path).read()
+        table = _mapped(file) if mapped else pq.ParquetFile(pa.py_buffer(file.read_bytes())).read()
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+        raise InputError(f"{file.url} is not a readable Parquet file: {error}") from None
     columns = table.column_names
-    files = next((name for name in (kind.name, *kind.other_columns) if name in columns), None)
-    if files is None or "label" not in columns:
+    files = next(filter(columns.__contains__, (kind.name, *kind.other_columns)), None)
+    labels = next(filter(columns.__contains__, LABEL_COLUMNS), None)
+    if files is None or labels is None:
         raise (InputError if files else WrongKindError)(
-            f"{path} needs the columns {kind.name} and label. It has: {', '.join(columns)}."
+            f"{file.url} needs the columns {kind.name} and label. It has: {', '.join(columns)}."
         )
-    rows = zip(
-        table[files].to_pylist(),
-        *(_names(table, column, path) for column in ("label", "domain", "group")),
-        strict=True,
-    )
+    flat = table.select([files]).flatten()
+    contents = flat[f"{files}.bytes" if f"{files}.bytes" in flat.column_names else 0]
+    if not pa.types.is_binary(contents.type) and not pa.types.is_large_binary(contents.type):
+        raise InputError(f"{file.url}: the {files} column must hold the files' bytes.")
+    rows = zip(*(_names(table, c, file.url) for c in (labels, "domain", "group")), strict=True)
     entries = []
-    for number, (cell, label, domain, group) in enumerate(rows):
-        name = f"{path}, row {number}"
+    for number, (label, domain, group) in enumerate(rows):
+        name, cell = f"{file.url}, row {number}", Cell(contents, number, file.version)
         if not label:
             raise InputError(f"{name} has no label.")
-        content = cell.get("bytes") if isinstance(cell, dict) else cell
-        if not isinstance(content, bytes | None):
-            raise InputError(f"{path}: the {files} column must hold the files' bytes.")
-        entries.append(Entry(name, content or b"", label, domain or NO_DOMAIN, group))
+        content = cell if mapped else cell.read_bytes()
+        entries.append(Entry(name, content, label, domain or NO_DOMAIN, group))
     return entries
 
 
-def _names(table: pa.Table, column: str, path: Path) -> Sequence[str | None]:
+def _mapped(file: File) -> pa.Table:
+    """Parquet cannot give one row without reading many, so it is copied to Arrow's own format."""
+
+    def build(folder: Path) -> None:
+        with file.on_disk(folder) as path:
+            source = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+            batches = source.iter_batches(ROWS_AT_ONCE, use_threads=False)
+            count = -(-source.metadata.num_rows // ROWS_AT_ONCE)
+            with pa.ipc.new_file(str(folder / "table.arrow"), source.schema_arrow) as writer:
+                for batch in track(batches, f"Unpacking {file.stem}", count):
+                    writer.write_batch(batch)
+
+    folder = disk_cache.cached(absolute(file.url), f"v{file.version}", build)
+    return pa.ipc.open_file(pa.memory_map(str(folder / "table.arrow"))).read_all()
+
+
+def _names(table: pa.Table, column: str, url: str) -> Sequence[str | None]:
     """A column as text. The Hub stores integers and keeps their names in the metadata."""
     if column not in table.column_names:
         return [None] * table.num_rows
@@ -52,13 +105,6 @@ def _names(table: pa.Table, column: str, path: Path) -> Sequence[str | None]:
     if names and pa.types.is_integer(table[column].type):
         return list(map(dict(enumerate(names)).get, table[column].to_pylist()))
     try:
-        return table[column].cast(pa.string()).to_pylist()
+        return [name and sys.intern(name) for name in table[column].cast(pa.string()).to_pylist()]
     except pa.ArrowException:
-        raise InputError(f"{path}: the {column} column must hold one name per row.") from None
-
-
-def write_parquet(entries: Iterable[Entry], path: Path, kind: Kind = IMAGE) -> None:
-    rows = [vars(entry) | {kind.name: {"bytes": entry.content, "path": None}} for entry in entries]
-    names = ["label", "domain", *(["group"] if any(row["group"] for row in rows) else [])]
-    columns = [(kind.name, FILE_TYPE), *((name, pa.string()) for name in names)]
-    pq.write_table(pa.Table.from_pylist(rows, pa.schema(columns, kind.hub_metadata)), path)
+        raise InputError(f"{url}: the {column} column must hold one name per row.") from None

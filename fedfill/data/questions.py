@@ -46,7 +46,7 @@ def as_samples(entries: list[Entry]) -> Samples:
     digests = np.array([hashlib.sha256(question_of(e).encode()).hexdigest()[:32] for e in entries])
     domains = np.array([entry.domain for entry in entries])
     everything = Samples(np.zeros(len(entries), np.int64), domains, digests, np.array(entries))
-    return everything[np.lexsort((domains, [entry.label for entry in entries], digests))]
+    return everything[np.lexsort((domains, np.array([entry.label for entry in entries]), digests))]
 
 
 def question_of(entry: Entry) -> str:
@@ -65,14 +65,18 @@ def as_json_lines(entries: list[Entry]) -> bytes:
 def made_up_questions() -> list[Entry]:
     """Sums in words, of which a language model with 360 million weights gets some right."""
     chance, entries = random.Random(0), []
-    for number in range(150):
+    for number in range(250):
         things = chance.choice(("pens", "coins", "eggs", "cards", "stamps", "shells", "nails"))
-        first, more, less = chance.randint(10, 40), chance.randint(2, 19), chance.randint(2, 9)
-        text = (
-            f"A box holds {first} {things}. I add {more} {things}, and then remove {less}."
-            f" How many {things} are in the box now?"
+        held, moved, boxes = chance.randint(40, 99), chance.randint(3, 39), chance.randint(2, 9)
+        text, answer = chance.choice(
+            (
+                (f"A box holds {held} {things}, and I add {moved} more.", held + moved),
+                (f"A box holds {held} {things}, and I take {moved} out.", held - moved),
+                (f"I pour {boxes} bags of {moved} {things} into an empty box.", boxes * moved),
+            )
         )
-        entries.append(Entry(f"question {number}", text.encode(), str(first + more - less)))
+        text += f" How many {things} are in the box now?"
+        entries.append(Entry(f"question {number}", text.encode(), str(answer)))
     return entries
 
 

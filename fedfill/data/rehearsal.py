@@ -1,9 +1,7 @@
 """A simulation's clients as folders, with which real sites repeat it."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from fedfill.data.entry import Entry
 from fedfill.data.kinds import KINDS, TEXT
 from fedfill.data.parquet import write_parquet
 from fedfill.data.questions import as_json_lines
@@ -32,10 +30,5 @@ def write_sites(settings: Settings, folder: Path) -> list[str]:
         if kind == TEXT:
             (folder / path).write_bytes(as_json_lines(entries))
         else:
-            write_parquet(map(_loaded, entries), folder / path, kind)
+            write_parquet(entries, folder / path, kind)
     return list(data.clients)
-
-
-def _loaded(entry: Entry) -> Entry:
-    content = entry.content
-    return replace(entry, content=content.read_bytes()) if isinstance(content, Path) else entry

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import Dataset, Samples, decode_entries
+from fedfill.data.dataset import Dataset, Samples
+from fedfill.data.decoding import decode_entries
 from fedfill.data.holdings import ClientData, Held, Holdings
 from fedfill.data.media import medium_of
 from fedfill.data.partition import partition
@@ -93,8 +94,8 @@ def _questions(settings: Settings) -> RunData[Samples]:
 
 def _set_test_aside(whole: Held, data: DataSettings) -> tuple[Held, Held]:
     is_test = whole.held_out(data.test_fraction, "test")
-    if not is_test.any():
-        raise InputError(f"{data.train} is too small to set test data aside. Give data.test.")
+    if not is_test.any() or is_test.all():
+        raise InputError(f"{data.train} has too few samples or groups to split. Give data.test.")
     return whole[~is_test], whole[is_test]
 
 

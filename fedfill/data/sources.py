@@ -2,9 +2,11 @@
 
 import unicodedata
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 
+from fedfill.data import lists
 from fedfill.data.entry import Entry
+from fedfill.data.files import File, files_below, locate
 from fedfill.data.folders import read_folders
 from fedfill.data.hub import HUB_PREFIX, download_shards
 from fedfill.data.kinds import AUDIO, IMAGE, TEXT, Kind, WrongKindError
@@ -19,7 +21,11 @@ def list_entries(source: str, kind: Kind = IMAGE) -> list[Entry]:
     entries = _read(source, kind)
     if not entries:
         raise InputError(f"{source} holds no {kind.noun}s.")
-    return [replace(e, label=tidy_name(e.label), domain=tidy_name(e.domain)) for e in entries]
+    tidy = cache(tidy_name)
+    for row, each in enumerate(entries):
+        if (names := (tidy(each.label), tidy(each.domain))) != (each.label, each.domain):
+            entries[row] = replace(each, label=names[0], domain=names[1])
+    return entries
 
 
 def tidy_name(name: str) -> str:
@@ -39,16 +45,17 @@ def _read(source: str, kind: Kind) -> list[Entry]:
 
         return handwritten_digits()
     if source.startswith(HUB_PREFIX):
-        return [entry for shard in download_shards(source) for entry in read_parquet(shard, kind)]
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"The data {source} does not exist (looked in {Path.cwd()}).")
-    if path.suffix in TEXT.suffixes:
-        raise WrongKindError(f"{source} is no list of {kind.noun}s.")
-    if path.is_file():
-        return read_parquet(path, kind)
-    shards = sorted(path.glob("[!.]*.parquet"))
+        return read_parquet(download_shards(source), kind)
+    if file := File.at(place := locate(source)):
+        if file.suffix in lists.SUFFIXES:
+            return lists.read_list(file, kind)
+        if file.suffix in TEXT.suffixes:
+            raise WrongKindError(f"{source} is no list of {kind.noun}s.")
+        if file.suffix in (".xls", ".xlsx", ".ods"):
+            raise InputError(f'{source} is a workbook. Save its list as "CSV UTF-8".')
+        return read_parquet([file], kind)
+    files = files_below(place)
+    shards = [f for f in files if f.suffix == ".parquet" and "/" not in f.url[len(place) + 1 :]]
     if len({shard.stem.split("-")[0] for shard in shards} & {"train", "test"}) == 2:
         raise InputError(f"{source} holds both training and test files. Name one of the files.")
-    entries = [entry for shard in shards for entry in read_parquet(shard, kind)]
-    return entries or read_folders(path, kind)
+    return read_parquet(shards, kind) or read_folders(place, files, kind)

@@ -11,10 +11,9 @@ from fedfill.data.files import File
 from fedfill.data.kinds import WrongKindError
 from fedfill.errors import InputError
 
-MAX_TABLE_BYTES = 500 * 10**6
 SEPARATORS = ",;\t|"
 
-# What each column may be called. The first two columns are needed, and any others optional.
+# What each column may be called. The first so many are `needed`, and any others optional.
 Columns = Mapping[str, Sequence[str]]
 # Where a row stands, and its cells by column.
 Row = tuple[str, dict[str, str]]
@@ -22,7 +21,7 @@ Row = tuple[str, dict[str, str]]
 
 def text_of(file: File) -> str:
     try:
-        content = file.read(MAX_TABLE_BYTES)
+        content = file.read_bytes()
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise InputError(f'{file.url} is not Unicode. Save it as "UTF-8" or "CSV UTF-8".') from None
@@ -30,7 +29,7 @@ def text_of(file: File) -> str:
         raise InputError(f"{file.url} cannot be read: {error}.") from None
 
 
-def csv_rows(file: File, columns: Columns) -> Iterator[Row]:
+def csv_rows(file: File, columns: Columns, needed: int = 2) -> Iterator[Row]:
     text = re.sub(r'\A\s*"?sep=.?"?[\r\n]+', "", text_of(file))  # Excel's hint
     first = next((line for line in text.splitlines() if line.strip(f"{SEPARATORS} ")), "")
     lines = csv.reader(
@@ -42,13 +41,16 @@ def csv_rows(file: File, columns: Columns) -> Iterator[Row]:
     try:
         filled = (cells for cells in lines if any(map(str.strip, cells)))
         header = next(filled, [])
-        places = _places(header, columns, file.url)
+        places = _places(header, columns, file.url, needed)
         for cells in filled:
             where = f"{file.url}, line {lines.line_num}"
             if any(map(str.strip, cells[len(header) :])):
                 raise InputError(f"{where} has more cells than the header. Put quotes round text.")
             yield _row(
-                where, {c: cells[at] for c, at in places.items() if at < len(cells)}, columns
+                where,
+                {c: cells[at] for c, at in places.items() if at < len(cells)},
+                columns,
+                needed,
             )
     except csv.Error as error:
         raise InputError(f"{file.url}, line {lines.line_num}, is not valid CSV: {error}.") from None
@@ -64,7 +66,7 @@ def object_row(where: str, found: Any, columns: Columns) -> Row:
     return _row(where, {c: str(cell) for c, cell in cells.items() if cell is not None}, columns)
 
 
-def _places(header: Iterable[str], columns: Columns, where: str) -> dict[str, int]:
+def _places(header: Iterable[str], columns: Columns, where: str, needed: int = 2) -> dict[str, int]:
     names = [re.sub(r"[\s-]+", "_", name.strip().casefold()) for name in header]
     places = {}
     for column, aliases in columns.items():
@@ -72,7 +74,7 @@ def _places(header: Iterable[str], columns: Columns, where: str) -> dict[str, in
             if names.count(name) > 1:
                 raise InputError(f"{where} has two columns called {name}.")
             places[column] = names.index(name)
-    for column in list(columns)[:2]:
+    for column in list(columns)[:needed]:
         if column not in places:
             raise WrongKindError(
                 f"{where} needs a column called {' or '.join(columns[column])}."
@@ -81,8 +83,8 @@ def _places(header: Iterable[str], columns: Columns, where: str) -> dict[str, in
     return places
 
 
-def _row(where: str, cells: dict[str, str], columns: Columns) -> Row:
+def _row(where: str, cells: dict[str, str], columns: Columns, needed: int = 2) -> Row:
     cells = {c: cell.strip().replace("\r\n", "\n") for c, cell in cells.items() if cell.strip()}
-    if empty := [column for column in list(columns)[:2] if column not in cells]:
+    if empty := [column for column in list(columns)[:needed] if column not in cells]:
         raise InputError(f"{where} has no {empty[0]}.")
     return where, cells

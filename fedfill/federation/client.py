@@ -7,6 +7,7 @@ from typing import Any
 
 from fedfill.data.holdings import ClientData
 from fedfill.hardware import ALL_THREADS
+from fedfill.privacy.books import Books
 from fedfill.seeds import derive_seed
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
@@ -34,6 +35,7 @@ class Client(Equipped):
     state: Store  # its own, for this run
     settings: Settings
     backends: Backends
+    books: Books  # at a site, of all runs
     simulated: bool = True
 
     def seed(self, purpose: str) -> int:

@@ -6,6 +6,7 @@ from collections import Counter
 from pydantic import BaseModel
 
 from fedfill.storage.message import Message
+from fedfill.storage.records import Guarantee
 from fedfill.storage.store import Store
 
 MOST_BYTES_IN_MEMORY = 512 * 2**20
@@ -23,6 +24,7 @@ class Desk:
         self.sizes: dict[str, int] = {}
         self.seconds: Counter[str] = Counter()  # by step
         self.traffic: Counter[str] = Counter()  # bytes, by direction
+        self.privacy: dict[str, Guarantee] = {}  # by client
         self._messages: dict[str, Message] = {}
         self._bytes_in_memory = 0
 

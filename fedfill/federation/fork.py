@@ -36,7 +36,7 @@ class Fork:
             raise InputError(f"rounds is {settings.rounds}, but the fork starts at {self.round}.")
         if network_of(settings) != network_of(self.parent.settings()):
             raise InputError(
-                "A fork goes on from its parent's weights, so model.name, model.image_size,"
+                "A fork goes on from its parent's weights, so the model, its image_size,"
                 " audio, the use of GroupNorm and the shape of FedMGP's prompts must stay as they"
                 " were. When you switch tuning on, add --set tuning.group_norm=false."
             )
@@ -72,4 +72,4 @@ def network_of(settings: Settings) -> tuple[object, ...]:
     if settings.method == "fedmgp":
         own = settings.fedmgp
         return own.model, own.groups, own.length, own.modalities, own.slots
-    return settings.model.name, medium_of(settings), settings.tuning.uses_group_norm
+    return settings.model.name, settings.model.code, medium_of(settings), settings.uses_group_norm

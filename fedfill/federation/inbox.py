@@ -1,11 +1,12 @@
 """Synthetic images that a client has received. They are kept by round, so a retry adds none."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedfill.data.images import Pixels
+from fedfill.data.pixel_view import PixelView
 from fedfill.federation.client import Client
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
@@ -36,14 +37,18 @@ def inventory(inbox: Store) -> dict[int, list[str]]:
     return {int(name.partition(".")[0]): Message.read(inbox, name).fields["ids"] for name in names}
 
 
-def training_images(client: Client, withdrawn: Collection[str]) -> tuple[Pixels, NDArray[np.int64]]:
+def training_images(
+    client: Client, withdrawn: Collection[str]
+) -> tuple[PixelView, NDArray[np.int64]]:
     """The client's real images, then all that it received in earlier rounds and may still use."""
     inbox = client.state / INBOX
     inbox.remove(parcel_name(client.round))  # from a try of this round that never counted
     parcels = [parcel.tensors for parcel in discard(inbox, set(withdrawn))]
     real = client.data.train
+    if not parcels:
+        return real.pixels, real.labels
     return (
-        np.concatenate([real.pixels, *(parcel["pixels"].numpy() for parcel in parcels)]),
+        replace(real.pixels, extra=np.concatenate([each["pixels"].numpy() for each in parcels])),
         np.concatenate([real.labels, *(parcel["labels"].numpy() for parcel in parcels)]),
     )
 

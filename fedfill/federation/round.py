@@ -16,7 +16,7 @@ from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.pool.stock import Stock, take_stock
 from fedfill.seeds import derive_seed
 from fedfill.storage.message import Message
-from fedfill.storage.records import PoolChange, RoundRecord
+from fedfill.storage.records import Guarantee, PoolChange, RoundRecord
 from fedfill.storage.run_folder import CHECKPOINT_FILE
 from fedfill.storage.store import Record, Store
 
@@ -148,6 +148,10 @@ class Round:
             self.run.desk.carried(sum(map(size, down)), sum(map(size, replies.values())))
         return replies
 
+    def note_privacy(self, client: str, guarantee: Guarantee) -> None:
+        if guarantee:
+            self.run.desk.privacy.setdefault(client, {}).update(guarantee)
+
     def commit(self, outcome: Outcome, change: PoolChange, details: dict[str, Any]) -> None:
         opening, stock = self.opening(), self.stock()
         size = len(stock.pool) + len(change.added) - len(change.dropped)
@@ -163,6 +167,7 @@ class Round:
             seconds_by_step=desk.seconds,
             pool=change.model_copy(update={**curation, "size": size}),
             holdings=self.run.transport.news(),
+            privacy=dict(sorted(desk.privacy.items())),
             incidents=incidents.collect(),
             bytes_down=desk.traffic["down"],
             bytes_up=desk.traffic["up"],

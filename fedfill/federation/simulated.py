@@ -8,6 +8,8 @@ from fedfill.federation.client import Client, client_threads
 from fedfill.federation.inbox import INBOX, parcel_name
 from fedfill.federation.round import Mail, Round
 from fedfill.federation.run import Run
+from fedfill.privacy.books import Books
+from fedfill.storage.run_folder import KEPT_FOLDER
 from fedfill.storage.slugs import slug
 
 
@@ -37,6 +39,7 @@ class SimulatedClients:
                 settings=run.settings,
                 network=run.network,
                 backends=run.backends,
+                books=Books(run.folder.client(name) / KEPT_FOLDER),
             )
             with at.step(operation, client_threads(run.settings)):
                 reply = run.method.operations[operation](client, at.read(request))

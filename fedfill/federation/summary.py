@@ -9,6 +9,7 @@ from fedfill.federation.run import Run
 from fedfill.federation.stopping import best_round
 from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.pool.versions import checkpoint, keep_versions
+from fedfill.privacy.statement import guarantees
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import SUMMARY_FILE
 
@@ -30,6 +31,7 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
         "images_skipped": run.data.skipped,
         **run.method.export(run, Message.from_bytes(checkpoint(run.folder, best))),
         **more,
+        "privacy": guarantees(manifests),
         "incidents": incidents.collect(),
     }
     run.folder.write(SUMMARY_FILE, json.dumps(summary, indent=1).encode())

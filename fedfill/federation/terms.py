@@ -11,9 +11,11 @@ from pydantic import BaseModel, Field
 
 from fedfill.data.holdings import Holdings
 from fedfill.federation.run import Workshop
+from fedfill.privacy.accounting import planned_rounds
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.hpfl import HpflSettings
 from fedfill.settings.learning import TrainingSettings, TuningSettings, WarmStartSettings
+from fedfill.settings.privacy import PrivacySettings
 from fedfill.settings.prompt_learning import FedMgpSettings, FedTextGradSettings
 from fedfill.settings.schema import Settings
 from fedfill.settings.section import Count, Fraction, Section
@@ -45,6 +47,8 @@ class Terms(Section):
     tuning: TuningSettings
     warm_start: WarmStartSettings
     hpfl: HpflSettings  # the site's policy may add noise, or refuse
+    privacy: PrivacySettings  # the site's policy may make it stricter
+    scorer: str | None  # a wish
     fedmgp: FedMgpSettings | None
     fedtextgrad: FedTextGradSettings | None
     solver: str | None  # a wish, like the captioner
@@ -56,10 +60,16 @@ class Terms(Section):
     def of(cls, run: Workshop) -> Self:
         settings = run.settings
         return cls(
-            **settings.model_dump(include=cls.model_fields.keys() - {"captioner", *OWN_SECTIONS}),
+            **settings.model_dump(
+                include=cls.model_fields.keys() - {"captioner", "privacy", "scorer", *OWN_SECTIONS}
+            ),
             **{n: getattr(settings, n) if n == settings.method else None for n in OWN_SECTIONS},
             solver=settings.prompts.model if settings.method == "fedtextgrad" else None,
             captioner=settings.captioner if settings.wants_captions else None,
+            privacy=settings.privacy.model_copy(
+                update={"planned_rounds": planned_rounds(settings)}
+            ),
+            scorer=settings.scorer.model if settings.wants_captions else None,
             attempts=settings.prompts.attempts,
             validation_fraction=settings.data.validation_fraction,
             blueprint=run.network.blueprint if run.network else None,

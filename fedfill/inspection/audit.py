@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedfill.data.dataset import decode_entries
+from fedfill.data.decoding import decode_entries
 from fedfill.data.images import Pixels, decode, to_pixels
 from fedfill.data.media import Images
 from fedfill.data.sources import list_entries
@@ -17,6 +17,7 @@ from fedfill.inspection.catalog import Catalog, chunks
 from fedfill.inspection.embeddings import Embeddings
 from fedfill.inspection.flags import FLAGS, FLAGS_FILE, Flags
 from fedfill.methods.global_state import GlobalState
+from fedfill.own_code import with_local_code
 from fedfill.pool import measures
 from fedfill.progress import track
 from fedfill.storage.message import Message
@@ -99,7 +100,8 @@ def _global_model(folder: RunFolder) -> Classifier:
     state = GlobalState.from_message(
         Message.read(folder.round(folder.rounds_done()), CHECKPOINT_FILE)
     )
-    untrained = Classifier.initial(folder.settings(), folder.record().classes, device)
+    settings = with_local_code(folder.settings())
+    untrained = Classifier.initial(settings, folder.record().classes, device)
     return untrained.with_weights(state.served)
 
 

@@ -74,6 +74,8 @@ def _require_revision(generator: Generator, revision: str | None, sample: Sample
 def _generator(catalog: Catalog, sample: Sample) -> Generator:
     if sample.backend == "openai":
         raise InputError(f"{sample.id} came from an image service, which takes no seed.")
+    if sample.backend == "own":
+        raise InputError(f"{sample.id} came from {sample.model}. No stored name is ever imported.")
     if sample.backend == "gallery":
         from fedfill.synthesis.generators.gallery import Gallery
 

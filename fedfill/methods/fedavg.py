@@ -12,8 +12,10 @@ from fedfill.federation.round import Mail, Outcome, Round
 from fedfill.methods import memory, rehearsal, screening, validation
 from fedfill.methods.global_state import Candidate, GlobalState
 from fedfill.methods.validation import SERVED
+from fedfill.privacy.accounting import epsilon_of, pay_for_a_round
+from fedfill.privacy.descent import train_privately
 from fedfill.storage.message import Message, as_part
-from fedfill.storage.records import share_right
+from fedfill.storage.records import Guarantee, share_right
 from fedfill.storage.run_folder import CHECKPOINT_FILE
 from fedfill.training import aggregation, metrics, robust
 from fedfill.training.local import Guidance, train_locally
@@ -24,6 +26,7 @@ class Trained(BaseModel):
     count: Annotated[int, Field(ge=0, le=10**9, strict=True)]
     synthetic_share: Annotated[float, Field(ge=0, le=1)] = 0  # of the images that it trained on
     memory_lost: bool = False
+    privacy: Guarantee = {}
 
 
 def train(client: Client, request: Message) -> Message:
@@ -36,22 +39,26 @@ def train(client: Client, request: Message) -> Message:
         deck = Deck(*images, settings.warm_start, client.seed("deck"))
     weight = float(request.fields.get("deck_weight", 0))
     classifier = client.classifier.with_weights(request.part() | recalled.own)
-    mean_gradient = train_locally(
-        classifier,
-        pixels,
-        labels,
-        settings.training,
-        settings.tuning,
-        client.seed("training"),
-        Guidance(client.round, recalled.correction(), deck, weight),
-    )
+    guidance, privacy = Guidance(client.round, recalled.correction(), deck, weight), Guarantee()
+    if epsilon := settings.privacy.weights_epsilon:
+        steps, delta = pay_for_a_round(client.books, settings, epsilon), settings.privacy.delta
+        privacy = {"weights": epsilon_of(client.books.steps(), delta), "delta": delta}
+        if steps is None:
+            return Message(fields=Trained(count=0, privacy=privacy).model_dump())
+        mean_gradient = train_privately(classifier, pixels, labels, settings, steps, guidance)
+    else:
+        training, tuning, seed = settings.training, settings.tuning, client.seed("training")
+        mean_gradient = train_locally(classifier, pixels, labels, training, tuning, seed, guidance)
     weights = classifier.weights()
     reply = Trained(
         count=len(labels),
         synthetic_share=1 - len(client.data.train) / len(labels) / (2 if deck else 1),
         memory_lost=recalled.lost,
+        privacy=privacy,
     )
-    return Message(weights | recalled.keep(weights, mean_gradient), reply.model_dump())
+    return Message(
+        weights | recalled.keep(weights, mean_gradient), reply.model_dump(exclude_defaults=True)
+    )
 
 
 def broadcast(at: Round) -> str:
@@ -72,13 +79,16 @@ def screen(at: Round, updates: Mail) -> screening.Screened:
 def aggregate(at: Round, updates: Mail) -> str:
     with at.step("aggregate"):
         run, state = at.run, GlobalState.from_message(at.previous_state())
+        sent = {name: Trained(**at.read(key).fields) for name, key in updates.items()}
+        for name, reply in sent.items():
+            at.note_privacy(name, reply.privacy)
         usable, excluded = screen(at, updates)
         candidate = Candidate(state="", excluded=excluded, skipped=not usable)
         if usable:
             weights = (at.read(key).part() for key in usable.values())
             names = run.classifier.parameter_names()
             candidate.diversity = aggregation.gradient_diversity(weights, state.weights, names)
-            replies = [Trained(**at.read(key).fields) for key in usable.values()]
+            replies = [sent[name] for name in usable]
             shares, counts = zip(
                 *((each.synthetic_share, each.count) for each in replies), strict=True
             )

@@ -20,6 +20,8 @@ from fedfill.methods.global_state import GlobalState
 from fedfill.methods.hpfl import client as hpfl
 from fedfill.methods.hpfl.plug_in import Plugged
 from fedfill.model_files import revision
+from fedfill.own_code import digest_of_code
+from fedfill.privacy.descent import require_private_layers
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 
@@ -29,16 +31,20 @@ def _prepare(run: Workshop) -> dict[str, str]:
     settings, backends, flick = run.settings, run.backends, run.settings.method == "flick"
     if settings.hpfl.enabled:
         run.classifier.linear_head()
+    if settings.privacy.weights_epsilon:
+        require_private_layers(run.classifier)
+    code = settings.model.code
+    digests = {"model's code": digest_of_code("model.code", code)} if code else {}
     if not settings.generates:
-        return {}
+        return digests
     if settings.writes:
         _ = backends.writer  # first, as a missing key is the quickest fault to find
     generator = backends.generator.origin.revision
     if flick and settings.flick.retrieve:
         _ = backends.embedder
     if settings.wants_captions and not settings.sites.exchange:
-        _ = backends.captioner
-    return {"generator": generator or ""}
+        _ = backends.scorer if settings.privacy.captions_epsilon else backends.captioner
+    return digests | {"generator": generator or ""}
 
 
 def _export(run: Run, checkpoint: Message) -> dict[str, Any]:

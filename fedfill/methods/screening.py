@@ -16,7 +16,7 @@ Screened = tuple[Mail, dict[str, str]]
 def screen(at: Round, updates: Mail, expected: Weights) -> Screened:
     def fault(update: Message) -> str | None:
         if update.fields["count"] < 1:
-            return "no images"
+            return "its privacy budget is spent" if update.fields.get("privacy") else "no images"
         return find_fault(update.tensors, expected)
 
     return screen_by(at, updates, fault)

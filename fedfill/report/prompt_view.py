@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from fedfill.methods.fedtextgrad.records import Details, Exported, Version
+from fedfill.methods.fedtextgrad.records import Details, Exported, Step, Version
 from fedfill.storage.run_folder import MODEL_FOLDER, PROMPTS_FILE, RunFolder
 from fedfill.training.export import BLUEPRINT_FILE
 
@@ -23,7 +23,7 @@ class PromptRound:
     accuracy: float | None
     details: Details
     merged: Difference
-    uploads: dict[str, tuple[Counter[str], Difference]]
+    uploads: dict[str, tuple[Counter[Step], Difference]]
     retained: float | None  # of the words that clients added, the share that the merge kept
 
 

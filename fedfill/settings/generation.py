@@ -7,6 +7,7 @@ from pydantic import Field
 from fedfill.settings.section import (
     Address,
     Count,
+    ImportPath,
     NonNegative,
     Positive,
     Section,
@@ -90,6 +91,8 @@ class GeneratorSettings(EndpointSettings):
     """A diffusers pipeline (Hub id or folder), or the endpoint's image model."""
     gallery: Text | None = None
     """Ready images, in any form that `data.train` takes, to hand out instead of drawing."""
+    code: ImportPath | None = None
+    """Your own generator, as `MODULE:FUNCTION`, in place of `backend`."""
     steps: Count = 30
     """Denoising steps."""
     guidance: NonNegative = 7.5

@@ -23,11 +23,13 @@ from fedfill.settings.learning import (
     TuningSettings,
     WarmStartSettings,
 )
+from fedfill.settings.privacy import PrivacySettings
 from fedfill.settings.prompt_learning import FedMgpSettings, FedTextGradSettings
 from fedfill.settings.section import (
     Address,
     Count,
     Fraction,
+    ImportPath,
     Positive,
     Section,
     Share,
@@ -47,7 +49,7 @@ class DataSettings(Section):
     kind: KindName = "image"
     """What the data is. Settings that speak of images hold for clips and questions too."""
     train: Text | None = None
-    """Class or domain folders, Parquet, `hub:NAME:SPLIT` or a `demo:` set. Sites ignore it."""
+    """Folders, a CSV list or Parquet, here or on S3; `hub:NAME:SPLIT`; or a `demo:` set."""
     test: Text | None = None
     """Test data in the same forms. Without it, a simulation sets `test_fraction` aside."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -99,6 +101,8 @@ class SiteSettings(Section):
 class ModelSettings(Section):
     name: Text = "resnet18.a1_in1k"
     """A timm model, `local-dir:FOLDER` for a saved one, `small-cnn`, or for clips `small-audio`."""
+    code: ImportPath | None = None
+    """Your own network, as `MODULE:FUNCTION`, in place of `name`."""
     pretrained: bool = True
     """Start a timm model from its published weights."""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 224
@@ -168,6 +172,7 @@ class Settings(Section):
     embedder: EmbedderSettings = EmbedderSettings()
     generator: GeneratorSettings = GeneratorSettings()
     speech: SpeechSettings = SpeechSettings()
+    privacy: PrivacySettings = PrivacySettings()
     budget: BudgetSettings = BudgetSettings()
     stopping: StoppingSettings = StoppingSettings()
     promotion: PromotionSettings = PromotionSettings()
@@ -222,6 +227,10 @@ class Settings(Section):
             raise ValueError(f"budget.max_money needs {' and '.join(unpriced)}")
         if generator.queue and (generator.backend != "diffusers" or generator.gallery):
             raise ValueError("generator.queue is for diffusers, not for a gallery or a service")
+        if generator.code and (generator.queue or generator.backend != "diffusers"):
+            raise ValueError("generator.code goes with no generator.queue, and no other backend")
+        if self.privacy.weights_epsilon and self.hpfl.enabled:
+            raise ValueError("HPFL's plug-ins and markers would undo privacy.weights_epsilon")
         if (self.history.git or self.history.endpoint_url) and not self.history.remote:
             raise ValueError("history.git and history.endpoint_url need history.remote")
         return self
@@ -231,6 +240,8 @@ class Settings(Section):
         is_audio, backend = self.data.kind == "audio", self.generator.backend
         if (self.data.kind == "text") != (self.method == "fedtextgrad"):
             raise ValueError("data.kind: text and method: fedtextgrad need each other")
+        if self.data.kind != "image" and (self.model.code or self.generator.code):
+            raise ValueError("model.code and generator.code are for images")
         if is_audio and self.method == "fedmgp":
             raise ValueError("fedmgp uses CLIP, which reads only images")
         if is_audio != (self.model.name == SMALL_AUDIO):
@@ -253,6 +264,8 @@ class Settings(Section):
         for_whole_models = {
             "warm_start": self.warm_start.enabled,
             "hpfl": self.hpfl.enabled,
+            "privacy": self.privacy.protects,
+            "model.code": self.model.code,
             "tuning": self.tuning.enabled,
             "training.control or training.dynamic": remembers,
             "training.own_layers": training.own_layers != "none",
@@ -261,6 +274,11 @@ class Settings(Section):
         if unfit and self.exchanges_prompts:
             raise ValueError(f"{unfit} does not go with {self.method}")
         return self
+
+    @property
+    def uses_group_norm(self) -> bool:
+        """BatchNorm lets one image change the gradients of others, which DP-SGD cannot bound."""
+        return self.tuning.uses_group_norm or bool(self.privacy.weights_epsilon)
 
     @property
     def exchanges_prompts(self) -> bool:

@@ -30,6 +30,7 @@ def _check_no_password(address: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(_check_url)]
+ImportPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 Address = Annotated[Text, AfterValidator(_check_no_password)]
 
 

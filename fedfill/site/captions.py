@@ -10,17 +10,20 @@ from PIL import Image
 
 from fedfill.federation.terms import Silence, Terms
 from fedfill.model_files import loading
-from fedfill.site.policy import KNOWN_CAPTIONERS, CaptionPolicy
+from fedfill.site.policy import KNOWN_CAPTIONERS, KNOWN_CLIPS, CaptionPolicy, Policy
 from fedfill.synthesis.captioner import Captioner
 
 NOT_A_NAME = "MISC"  # nationalities, languages and the like
 
 
-def reason_for_silence(policy: CaptionPolicy, terms: Terms) -> Silence | None:
+def reason_for_silence(whole: Policy, terms: Terms) -> Silence | None:
+    policy = whole.captions
     if not policy.send:
         return "policy"
     if set(terms.outside_services) - {host.lower() for host in policy.outside_services}:
         return "consent"
+    if whole.privacy.applied_to(terms.privacy).captions_epsilon:
+        return None if whole.privacy.scorer or terms.scorer in KNOWN_CLIPS else "captioner"
     if policy.model is None and terms.captioner and terms.captioner.model not in KNOWN_CAPTIONERS:
         return "captioner"
     return None

@@ -2,10 +2,10 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import Dataset, Samples, decode_entries
+from fedfill.data.dataset import Dataset, Samples
+from fedfill.data.decoding import decode_entries
 from fedfill.data.entry import NO_DOMAIN, Entry
 from fedfill.data.kinds import KINDS, TEXT, Kind, WrongKindError
 from fedfill.data.media import Medium
@@ -87,9 +87,4 @@ def _without_domains(entries: list[Entry]) -> list[Entry]:
 
 
 def _version(entries: list[Entry]) -> int:
-    def state(content: bytes | Path) -> object:
-        if isinstance(content, bytes):
-            return content
-        return (status := content.stat()).st_size, status.st_mtime_ns
-
-    return hash(tuple((e.name, e.label, e.group, state(e.content)) for e in entries))
+    return hash(tuple((e.name, e.label, e.group, e.version) for e in entries))

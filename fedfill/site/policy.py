@@ -4,8 +4,9 @@ from typing import Literal
 
 from fedfill.settings.generation import CaptionerSettings, EndpointSettings
 from fedfill.settings.hpfl import HpflSettings
+from fedfill.settings.privacy import Delta, Epsilon, PrivacySettings
 from fedfill.settings.prompt_learning import FedMgpSettings
-from fedfill.settings.section import Count, NonNegative, Section, Text
+from fedfill.settings.section import Count, ImportPath, NonNegative, Section, Text
 
 # What a coordinator may choose among, where the site has named no model of its own.
 KNOWN_CAPTIONERS = (CaptionerSettings().model, "pocket:captioner")
@@ -57,6 +58,30 @@ class LanguageModelPolicy(EndpointSettings):
     """Hosts that the coordinator may show the site's prompts to, to merge and test them."""
 
 
+class PrivacyPolicy(Section):
+    max_captions_epsilon: Epsilon | None = None
+    """Send only private summaries, and spend at most this on them, over all runs."""
+    max_weights_epsilon: Epsilon | None = None
+    """Send only weights from DP-SGD, and spend at most this on them, over all runs."""
+    max_delta: Delta = 1e-5
+    """Highest δ for the weights."""
+    scorer: Text | None = None
+    """The CLIP model that sorts images into styles. Without it, the run chooses among two."""
+    validation_counts: bool = True
+    """Whether counts on held-back images leave the site. No ε covers them."""
+
+    def applied_to(self, asked: PrivacySettings) -> PrivacySettings:
+        def stricter(*limits: float | None) -> float | None:
+            return min(filter(None, limits), default=None)
+
+        allowed = {
+            "captions_epsilon": stricter(asked.captions_epsilon, self.max_captions_epsilon),
+            "weights_epsilon": stricter(asked.weights_epsilon, self.max_weights_epsilon),
+            "delta": min(asked.delta, self.max_delta),
+        }
+        return asked.model_copy(update=allowed)
+
+
 class Policy(Section):
     format: Literal[1] = 1
     """Version of this file format."""
@@ -68,8 +93,11 @@ class Policy(Section):
     """Leave out images that cannot be read, instead of refusing to take part."""
     models: list[Text] | None = None
     """The models that a run may choose. Without it, the small ones, timm's and CLIP ViT-B/16."""
+    model_code: ImportPath | None = None
+    """Where this machine has the run's own network, as `MODULE:FUNCTION`."""
     max_megabytes: Count = 2000
     """Largest message to accept."""
     captions: CaptionPolicy = CaptionPolicy()
+    privacy: PrivacyPolicy = PrivacyPolicy()
     markers: MarkerPolicy = MarkerPolicy()
     language_model: LanguageModelPolicy = LanguageModelPolicy()

@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from pydantic import ValidationError
 
 from fedfill.cancellation import Cancellation
@@ -30,12 +31,14 @@ from fedfill.federation.terms import (
 )
 from fedfill.hardware import ALL_THREADS, choose_device, use_threads
 from fedfill.methods.registry import METHODS
+from fedfill.privacy.books import Books
+from fedfill.privacy.descent import require_private_layers
 from fedfill.settings.generation import CaptionerSettings
-from fedfill.settings.schema import DataSettings, Settings
-from fedfill.site import language_model
+from fedfill.settings.schema import Settings
 from fedfill.site.captions import CaptionFilter, FilteredCaptioner, reason_for_silence
 from fedfill.site.own_data import OwnData
 from fedfill.site.policy import KNOWN_CLIPS, Policy
+from fedfill.site.run_settings import settings_for
 from fedfill.site.sent_log import SentLog
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
@@ -45,6 +48,7 @@ from fedfill.training.blueprints import Blueprint
 from fedfill.training.classifier import Classifier
 from fedfill.training.networks import build_network
 
+BOOKS_FOLDER = "privacy"
 PLAIN_NAME = re.compile(r"[\w-]+(\.[\w-]+)?")  # timm reads others as paths or Hub addresses
 
 logger = logging.getLogger(__name__)
@@ -101,36 +105,40 @@ class Site:
         if silence:
             services = f" ({', '.join(terms.outside_services)})" if silence == "consent" else ""
             logger.info("%s sends no captions: %s%s.", self._name, SILENCES[silence], services)
-        digest = self._whole(terms).fingerprint()
+        told: dict[str, object] = {"domains": [], "digest": self._whole(terms).fingerprint()}
+        if client.settings.privacy.protects:  # either would show whether one image is there
+            told |= {"digest": "", "train": [0] * len(holdings.train)}
         enrolment = Enrolment(
-            holdings=holdings.model_copy(update={"domains": [], "digest": digest}),
+            holdings=holdings.model_copy(update=told),
             received=inbox.inventory(state / inbox.INBOX),
             no_captions=silence,
         )
         return Message(fields=enrolment.model_dump(mode="json"))
 
     def _client(self, terms: Terms, round_number: int, state: Store) -> Client:
-        blueprint, settings = terms.blueprint, self._settings(terms)
+        blueprint, settings = terms.blueprint, settings_for(terms, self._policy, self._own.source)
         network = self._classifier(blueprint) if blueprint else None
         backends = self._backends(settings.model_dump_json(), blueprint)
         captioner, _ = self._captioner_for(terms)
         backends.captioner = FilteredCaptioner(captioner, self._filter, _held_back)
-        data = self._data(terms)
+        data, books = self._data(terms), Books(Store(self._home) / BOOKS_FOLDER)
+        if network and settings.privacy.weights_epsilon:
+            try:
+                require_private_layers(network)
+            except InputError as error:
+                raise RefusalError(
+                    "policy", f"{error} Have the run set privacy.weights_epsilon."
+                ) from None
         return Client(
-            network, self._name, round_number, data, state, settings, backends, simulated=False
-        )
-
-    def _settings(self, terms: Terms) -> Settings:
-        """The run's numbers, as far as the policy allows them, with this machine's own names."""
-        given = {"method", "seed", "threads", "training", "tuning", "warm_start", "fedmgp"}
-        sections = terms.model_dump(include=given)
-        sections = {name: value for name, value in sections.items() if value is not None}
-        if terms.blueprint is None:
-            sections |= language_model.settings_for(self._policy.language_model, terms)
-        return Settings(
-            **sections,
-            hpfl=self._policy.markers.applied_to(terms.hpfl),
-            data=DataSettings(train=self._own.source, kind="image" if terms.blueprint else "text"),
+            network,
+            self._name,
+            round_number,
+            data,
+            state,
+            settings,
+            backends,
+            books,
+            simulated=False,
         )
 
     def _build_backends(self, settings: str, blueprint: Blueprint | None) -> Backends:
@@ -147,7 +155,10 @@ class Site:
     def _data(self, terms: Terms) -> ClientData[Samples]:
         whole, fraction = self._whole(terms), terms.validation_fraction
         if not self._split or self._split[0] is not whole or self._split[1] != fraction:
-            self._split = whole, fraction, ClientData.of(whole, fraction)
+            data = ClientData.of(whole, fraction)
+            if not self._policy.privacy.validation_counts:
+                data = ClientData(data.train, data.validation[np.arange(0)])
+            self._split = whole, fraction, data
         return self._split[2]
 
     def _build_classifier(self, blueprint: Blueprint) -> Classifier:
@@ -159,7 +170,7 @@ class Site:
         if not allowed:
             raise RefusalError("model", f"The model {name} is not allowed here.")
         try:
-            network = build_network(blueprint, pretrained=False)
+            network = build_network(blueprint, pretrained=False, code=self._policy.model_code)
         except InputError as error:
             raise RefusalError("model", str(error)) from None
         return Classifier(blueprint, network.to(self._device), self._device)
@@ -167,8 +178,10 @@ class Site:
     def _captioner_for(self, terms: Terms) -> tuple[Captioner | None, Silence | None]:
         if terms.captioner is None:
             return None, None
-        if silence := reason_for_silence(self._policy.captions, terms):
+        if silence := reason_for_silence(self._policy, terms):
             return None, silence
+        if self._policy.privacy.applied_to(terms.privacy).captions_epsilon:
+            return None, None
         model = self._policy.captions.model or terms.captioner.model
         try:
             chosen = CaptionerSettings(model=model, max_tokens=terms.captioner.max_tokens)

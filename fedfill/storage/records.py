@@ -1,13 +1,18 @@
 """The JSON files of a run folder. docs/formats.md describes them."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedfill.data.classes import ClassMap
 from fedfill.data.holdings import Holdings
 from fedfill.data.kinds import AUDIO, IMAGE, TEXT, Kind
+
+# The ε that a client has spent on each, and the weights' δ. None is for what left unprotected.
+Guarantee = dict[
+    Literal["captions", "weights", "delta"], Annotated[float, Field(ge=0, le=1e6)] | None
+]
 
 
 class ForkPoint(BaseModel):
@@ -59,6 +64,7 @@ class RoundRecord(BaseModel):
     accuracy: float | None  # on the test data, or without any on the validation data
     validation: dict[str, tuple[int, int]] = {}  # by client: images right, and images held back
     holdings: dict[str, Holdings] = {}  # of clients that are new, or whose data changed
+    privacy: dict[str, Guarantee] = {}  # by client, in all, of what it sent in this round
     incidents: list[str] = []
     seconds: float
     seconds_by_step: dict[str, float]

@@ -1,6 +1,7 @@
 """A folder on this machine or on S3, whose files appear whole or not at all."""
 
 import io
+import os
 import posixpath
 import time
 from collections.abc import Callable
@@ -104,6 +105,15 @@ class Store:
         self._files.makedirs(posixpath.dirname(path), exist_ok=True)
         self._files.pipe_file(path + PARTIAL, content)
         self._files.mv(path + PARTIAL, path)
+
+    def sync(self, key: str) -> None:
+        """Return only once a written file would survive a power cut."""
+        for path in () if self.s3 else (self._path(key), posixpath.dirname(self._path(key))):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     def create(self, key: str, content: bytes) -> bool:
         """On S3, write a file unless it is there, in one step. Return whether it is ours."""

@@ -13,6 +13,7 @@ from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
 from fedfill.synthesis.generators.drawing import Generator
 from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.writing import PromptWriter
+from fedfill.synthesis.scorer import ClipScorer
 from fedfill.synthesis.surprisal import SurprisalMeter
 
 
@@ -32,6 +33,10 @@ class Backends:
     @cached_property
     def captioner(self) -> Captioner:
         return TransformersCaptioner(self._settings.captioner, self._device)
+
+    @cached_property
+    def scorer(self) -> ClipScorer:
+        return ClipScorer(self._settings.scorer.model, self._device)
 
     @cached_property
     def embedder(self) -> Embedder:
@@ -81,6 +86,10 @@ class Backends:
             from fedfill.synthesis.generators.gallery import Gallery
 
             return Gallery(settings.gallery, self._classes, self._settings)
+        if settings.code:
+            from fedfill.synthesis.generators.own import OwnGenerator
+
+            return OwnGenerator(settings.code, settings.batch_size)
         if settings.queue:
             from fedfill.synthesis.generators.workers import Workers
 

@@ -24,6 +24,8 @@ def find_fault(update: Weights, expected: Weights) -> str | None:
             return f"{name} is {got.dtype}, not {wanted.dtype}"
         if not got.isfinite().all():
             return f"{name} holds NaN or infinity"
+        if name.endswith("running_var") and (got < 0).any():
+            return f"{name} is negative"
     return None
 
 

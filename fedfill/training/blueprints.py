@@ -41,6 +41,7 @@ class OfImages(Plan):
 class ImageBlueprint(OfImages):
     kind: Literal["image-classifier"] = "image-classifier"
     group_norm: bool
+    own_code: bool = False  # if so, the architecture is the name of a user's function
 
 
 class ClipBlueprint(OfImages):
@@ -88,9 +89,11 @@ def blueprint_of(settings: Settings, known: ClassMap) -> Blueprint:
         )
     if settings.data.kind == "audio":
         return AudioBlueprint(architecture=name, classes=classes, audio=settings.audio)
+    code = settings.model.code
     return ImageBlueprint(
-        architecture=name,
+        architecture=code.partition(":")[2] if code else name,
         classes=classes,
-        group_norm=settings.tuning.uses_group_norm,
+        group_norm=settings.uses_group_norm,
+        own_code=bool(code),
         image_size=settings.model.image_size,
     )

@@ -11,6 +11,7 @@ from torch import nn
 
 from fedfill.data.classes import ClassMap
 from fedfill.data.images import Pixels
+from fedfill.data.pixel_view import AnyPixels
 from fedfill.errors import InputError
 from fedfill.seeds import derive_seed
 from fedfill.settings.learning import Augmentation
@@ -18,7 +19,7 @@ from fedfill.settings.schema import Settings
 from fedfill.training.audio_augmentation import AudioAugmenter
 from fedfill.training.augmentation import Augmenter
 from fedfill.training.blueprints import AudioBlueprint, Blueprint, ImageBlueprint, blueprint_of
-from fedfill.training.networks import build_network
+from fedfill.training.networks import build_network, head_of
 
 Weights = dict[str, torch.Tensor]
 
@@ -37,7 +38,7 @@ class Classifier:
         blueprint = blueprint_of(settings, classes)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(settings.seed, "initial weights"))
-            network = build_network(blueprint, settings.model.pretrained)
+            network = build_network(blueprint, settings.model.pretrained, settings.model.code)
         if published := getattr(network, "pretrained_cfg", None):
             stated = {key: published[key] for key in ("mean", "std")}
             if blueprint.architecture.startswith(("local-dir:", "hf-hub:")):
@@ -56,21 +57,21 @@ class Classifier:
         return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state.items()}
 
     def head(self) -> list[nn.Parameter]:
-        head = self.network.get_classifier()  # type: ignore[operator]
+        head = head_of(self.network)
         return list(nn.ModuleList(head if isinstance(head, tuple) else [head]).parameters())
 
     def linear_head(self) -> Weights:
         """A copy of the last layer, on the CPU."""
-        head = getattr(self.network, "get_classifier", lambda: None)()
+        head = head_of(self.network)
         if not isinstance(head, nn.Linear):
             raise InputError(
                 f"Plug-ins replace a last linear layer, which {self.blueprint.architecture} lacks."
             )
         return {name: tensor.to("cpu", copy=True) for name, tensor in head.state_dict().items()}
 
-    def features(self, pixels: Pixels) -> torch.Tensor:
+    def features(self, pixels: AnyPixels) -> torch.Tensor:
         """Exactly what the head receives in evaluation mode. One thread at a time may call it."""
-        head, received = self.network.get_classifier(), []  # type: ignore[operator]
+        head, received = head_of(self.network), []
         with head.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0].cpu())):
             self.logits(pixels)
         return torch.cat(received) if received else torch.empty(0, head.in_features)
@@ -94,7 +95,7 @@ class Classifier:
     def forward(self, pixels: Pixels) -> torch.Tensor:
         return self.apply(self.images(pixels))
 
-    def logits(self, pixels: Pixels) -> torch.Tensor:
+    def logits(self, pixels: AnyPixels) -> torch.Tensor:
         """Logits in evaluation mode, on the CPU."""
         self.network.eval()
         starts = range(0, len(pixels), EVALUATION_BATCH)

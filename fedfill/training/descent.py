@@ -17,7 +17,7 @@ class Descent:
         """For round `number`. The correction is added to every gradient."""
         self._settings, self._parameters = settings, dict(network.named_parameters())
         self._decay = settings.weight_decay * settings.weight_decay_factor ** (number - 1)
-        self._optimiser = torch.optim.SGD(
+        self.optimiser = torch.optim.SGD(
             network.parameters(),
             lr=learning_rate(settings, number),
             momentum=settings.momentum,
@@ -32,11 +32,15 @@ class Descent:
         self._steps = 0
 
     def step(self, loss: torch.Tensor) -> None:
-        self._optimiser.zero_grad()
+        self.optimiser.zero_grad()
         loss.backward()
+        self.apply()
+
+    def apply(self) -> None:
+        """Step by the gradients as they stand."""
         with torch.no_grad():
             self._amend_gradients()
-        self._optimiser.step()
+        self.optimiser.step()
         self._steps += 1
 
     def mean_gradient(self) -> Weights:

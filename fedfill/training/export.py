@@ -1,5 +1,6 @@
 """The `model/` folder: weights, and the JSON that says how to use them."""
 
+import os
 from pathlib import Path
 
 import safetensors.torch
@@ -7,6 +8,7 @@ import torch
 from safetensors import SafetensorError
 
 from fedfill.errors import InputError
+from fedfill.own_code import MODEL_CODE_VARIABLE
 from fedfill.storage.run_folder import MODEL_FOLDER, PROMOTED_FOLDER, STINTS_FOLDER
 from fedfill.storage.store import Store
 from fedfill.training.blueprints import BLUEPRINTS, Plan
@@ -46,7 +48,7 @@ def load_model(path: str | Path, device: torch.device) -> Classifier:
     blueprint = folder.load(BLUEPRINT_FILE, BLUEPRINTS[folder.load(BLUEPRINT_FILE, Plan).kind])
     if blueprint.kind == "image-classifier" and ":" in blueprint.architecture:
         raise InputError(f"{path}: the architecture must be a model's name, not an address.")
-    network = build_network(blueprint, pretrained=False)
+    network = build_network(blueprint, pretrained=False, code=os.environ.get(MODEL_CODE_VARIABLE))
     try:
         network.load_state_dict(safetensors.torch.load(folder.read(WEIGHTS_FILE)))
     except (SafetensorError, RuntimeError) as error:

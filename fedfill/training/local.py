@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from fedfill.data.images import Pixels
+from fedfill.data.pixel_view import AnyPixels
 from fedfill.seeds import derive_seed
 from fedfill.settings.learning import TrainingSettings, TuningSettings
 from fedfill.training.batches import seeded_dropout, set_training_mode, shuffled_batches
@@ -28,7 +28,7 @@ class Guidance:
 
 def train_locally(
     classifier: Classifier,
-    pixels: Pixels,
+    pixels: AnyPixels,
     labels: NDArray[np.int64],
     training: TrainingSettings,
     tuning: TuningSettings,

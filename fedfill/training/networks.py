@@ -2,12 +2,14 @@
 
 import math
 from collections import OrderedDict
+from typing import Any
 
 import torch
 from torch import nn
 
 from fedfill.errors import InputError, suggest
 from fedfill.model_files import loading
+from fedfill.own_code import MODEL_CODE_VARIABLE, blaming, own_function
 from fedfill.settings.schema import SMALL_CNN
 from fedfill.training.audio_network import SmallAudio
 from fedfill.training.blueprints import AudioBlueprint, Blueprint, ClipBlueprint, ImageBlueprint
@@ -33,17 +35,45 @@ class SmallCnn(nn.Module):
         return self.head
 
 
-def build_network(blueprint: Blueprint, pretrained: bool) -> nn.Module:
+def build_network(blueprint: Blueprint, pretrained: bool, code: str | None = None) -> nn.Module:
+    """`code` is this machine's import path for a user's own network."""
     if isinstance(blueprint, AudioBlueprint):
         return SmallAudio(len(blueprint.classes), blueprint.audio.mels)
     if isinstance(blueprint, ClipBlueprint):
         return PromptedClip(blueprint)
-    if blueprint.architecture == SMALL_CNN:
-        network: nn.Module = SmallCnn(len(blueprint.classes), blueprint.image_size)
+    if blueprint.own_code:
+        network = _own_network(blueprint, code)
+    elif blueprint.architecture == SMALL_CNN:
+        network = SmallCnn(len(blueprint.classes), blueprint.image_size)
     else:
         network = _timm_network(blueprint, pretrained)
     if blueprint.group_norm:
         _use_group_norm(network)
+    return network
+
+
+def head_of(network: nn.Module) -> Any:
+    """As the network names it, or else its last linear layer."""
+    if hasattr(network, "get_classifier"):
+        return network.get_classifier()  # type: ignore[operator]
+    return next((m for m in reversed(list(network.modules())) if isinstance(m, nn.Linear)), network)
+
+
+def _own_network(blueprint: ImageBlueprint, code: str | None) -> nn.Module:
+    name, size, classes = blueprint.architecture, blueprint.image_size, len(blueprint.classes)
+    if not code or code.partition(":")[2] != name:
+        raise InputError(
+            f"This model was built by a function called {name}. Say where that is on this machine:"
+            f" {MODEL_CODE_VARIABLE}=MODULE:{name}, or at a site model_code in its policy."
+        )
+    build = own_function("model.code", code)
+    with blaming("model.code", code), torch.no_grad():
+        network = build(classes=classes, image_size=size)
+        shape = tuple(network.eval()(torch.zeros(2, 3, size, size)).shape)
+    if not isinstance(network, nn.Module) or shape != (2, classes):
+        raise InputError(
+            f"model.code must build a torch.nn.Module with {classes} logits per image."
+        )
     return network
 
 

@@ -63,7 +63,7 @@ class PromptedClip(nn.Module):
         self.register_buffer("tokens", tokens, persistent=False)
         config, shape = self.clip.model.config, (blueprint.groups, blueprint.length)
         text = torch.randn(*shape, config.text_config.hidden_size)
-        if replaces_words:
+        if replaces_words and blueprint.modalities != VISUAL:
             words = self.clip.token_embedding.weight.cpu()[tokens[0, 1 : 1 + blueprint.length]]
             text = words + blueprint.text_noise * text
         else:

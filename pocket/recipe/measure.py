@@ -107,12 +107,12 @@ def measure_generator(real: Dataset, judge: Classifier) -> dict[str, list[float]
         matches = [colours == case[2:] for colours, case in zip(seen, every, strict=True)]
         scores["colours_match"].append(float(np.mean(matches)))
     same_kind = 10 * np.unique(real.domains, return_inverse=True)[1] + real.labels
-    return scores | {"real_shape_spread": [shape_spread(real.pixels, same_kind)]}
+    return scores | {"real_shape_spread": [shape_spread(real.pixels[:], same_kind)]}
 
 
 def measure_captioner(real: Dataset) -> dict[str, float]:
     captioner = TransformersCaptioner(SETTINGS.captioner, CPU)
-    captions = captioner.caption([Image.fromarray(picture) for picture in real.pixels])
+    captions = captioner.caption([Image.fromarray(picture) for picture in real.pixels[:]])
     styles, digits, colours = domain_styles(), [], []
     for caption, label, domain in zip(captions, real.labels, real.domains, strict=True):
         digits.append(DIGITS[label] in caption.split())
@@ -125,7 +125,7 @@ def measure_clip(real: Dataset) -> dict[str, float]:
     model = CLIPModel.from_pretrained(BUILD / "clip", dtype=torch.float32)
     inputs = CLIPProcessor.from_pretrained(BUILD / "clip")(
         text=[f"a photo of a digit {name}." for name in DIGITS],
-        images=[Image.fromarray(picture) for picture in real.pixels],
+        images=[Image.fromarray(picture) for picture in real.pixels[:]],
         padding=True,
         return_tensors="pt",
     )
@@ -138,7 +138,7 @@ def main() -> None:
     held_back = real.held_out(0.2, "judge")
     judge, lessons = Classifier.initial(SETTINGS, classes, CPU), real[~held_back]
     train_locally(judge, lessons.pixels, lessons.labels, SETTINGS.training, SETTINGS.tuning, 0)
-    read = judge.logits(real.pixels[held_back]).argmax(1).numpy()
+    read = judge.logits(real[held_back].pixels).argmax(1).numpy()
     quality = {
         "real_digits": len(real),
         "judge_accuracy": float((read == real.labels[held_back]).mean()),

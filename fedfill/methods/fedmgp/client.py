@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from fedfill.data.dataset import Dataset
-from fedfill.data.images import Pixels
+from fedfill.data.pixel_view import AnyPixels
 from fedfill.federation.client import Client
 from fedfill.methods.fedmgp import rules
 from fedfill.methods.fedmgp.records import INITIAL, SLOTS, Examined, Sharing, Trained
@@ -80,7 +80,7 @@ def own_prompts(client: Client, request: Message) -> tuple[Weights, bool]:
 
 @torch.no_grad()
 def tally_by_halves(
-    classifier: Classifier, pixels: Pixels, labels: NDArray[np.int64], base: int
+    classifier: Classifier, pixels: AnyPixels, labels: NDArray[np.int64], base: int
 ) -> Tally:
     """An image of a base class is placed among those, and any other among the novel classes."""
     network, predicted = _network(classifier), [np.empty(0, np.int64)]

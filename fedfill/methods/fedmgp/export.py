@@ -1,5 +1,6 @@
 """FedMGP's final models, global and personal, and the paper's figures for them."""
 
+import math
 from collections.abc import Collection, Iterator
 from statistics import fmean
 from typing import Any
@@ -87,7 +88,7 @@ def _test_chunks(run: Run) -> Iterator[dict[str, torch.Tensor]]:
     if test is None or (settings.sites.exchange and not settings.fedmgp.share_test):
         yield {}
         return
-    size = max(1, TEST_BYTES_PER_CALL // test.pixels[:1].nbytes)
+    size = max(1, TEST_BYTES_PER_CALL // math.prod(test.pixels.shape[1:]))
     for start in range(0, len(test), size):
         columns = {"pixels": test.pixels, "labels": test.labels}
         yield as_part(

@@ -12,7 +12,10 @@ from fedfill.data.images import decode
 from fedfill.federation.client import Client
 from fedfill.federation.round import Mail, Round
 from fedfill.methods.flick.rules import choose_to_caption
+from fedfill.privacy import summary
+from fedfill.privacy.styles import public_styles
 from fedfill.storage.message import Message
+from fedfill.storage.records import Guarantee
 from fedfill.storage.slugs import slug
 
 MAX_CAPTION_CHARACTERS = 2000
@@ -20,6 +23,7 @@ MAX_CAPTION_CHARACTERS = 2000
 
 class Summary(BaseModel):
     captions: list[Annotated[str, Field(max_length=MAX_CAPTION_CHARACTERS)]]
+    privacy: Guarantee = {}
 
     @model_validator(mode="after")
     def _one_per_class(self, info: ValidationInfo) -> Self:
@@ -32,12 +36,19 @@ def ask_for_captions(at: Round, clients: Collection[str], own_updates: Mail | No
     """Purged clients are not asked."""
     asked = sorted(set(clients) - set(at.stock().purged_clients))
     requests = own_updates or {name: at.post(f"blank/{slug(name)}", Message()) for name in asked}
-    return at.call("summarise", {name: requests[name] for name in asked})
+    replies = at.call("summarise", {name: requests[name] for name in asked})
+    for name, key in replies.items():
+        sent = Summary(**at.read(key).fields)
+        unprotected: Guarantee = {"captions": None} if sent.captions else {}
+        at.note_privacy(name, sent.privacy or unprotected)
+    return replies
 
 
 def summarise(client: Client, own_update: Message) -> Message:
     """Without weights in the request, each class's image is picked at random."""
     real = client.data.train
+    if epsilon := client.settings.privacy.captions_epsilon:
+        return Message(fields=_private_summary(client, epsilon).model_dump())
     if not len(real):
         return Message(fields={"captions": []})
     losses = np.random.default_rng(client.seed("captions")).random(len(real), np.float32)
@@ -49,4 +60,19 @@ def summarise(client: Client, own_update: Message) -> Message:
     images = [decode(real.entries[row].content) for row in chosen]
     # Sorted, because the order of the classes would give their labels away.
     captions = sorted(filter(None, client.backends.captioner.caption(images)))
-    return Message(fields={"captions": captions})
+    return Message(fields={"captions": [text[:MAX_CAPTION_CHARACTERS] for text in captions]})
+
+
+def _private_summary(client: Client, epsilon: float) -> Summary:
+    styles, entries = public_styles(client.settings.privacy), list(client.data.train.entries)
+    chosen = summary.private_styles(
+        client.books,
+        styles,
+        client.settings.scorer.model,
+        lambda: summary.votes(client.backends.scorer, styles, entries),
+        epsilon,
+    )
+    return Summary(
+        captions=chosen[: len(client.classifier.blueprint.classes)],
+        privacy={"captions": summary.epsilon_spent(client.books)},
+    )

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from fedfill.methods.warm_start import MOST_CAPTIONS
 from fedfill.settings import Settings
 from fedfill.synthesis.budget import Spending
-from fedfill.synthesis.prompts.writing import REQUEST_TOKENS
-
-# A generous allowance for a caption token once the language model has tokenized it its own way.
-CAPTION_EXPANSION = 2
+from fedfill.synthesis.prompts.writing import CAPTION_BYTES, REQUEST_TOKENS
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ def ceiling(settings: Settings, classes: int, most_captions: int) -> Ceiling:
         # An endpoint gets all captions in one request per class; a local model one per prompt.
         per_class, shown = (1, captions) if prompts.writer == "openai" else (each, 1)
         requests += (count := occasions * classes * per_class * prompts.attempts)
-        caption_tokens = shown * settings.captioner.max_tokens * CAPTION_EXPANSION
+        caption_tokens = shown * CAPTION_BYTES  # no token is shorter than a byte
         tokens += count * (REQUEST_TOKENS + caption_tokens + each // per_class * prompts.max_tokens)
     if (budget := settings.budget.max_tokens) is not None:
         tokens = min(tokens, budget)

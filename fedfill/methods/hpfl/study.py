@@ -49,7 +49,7 @@ class Study:
     def headline(self) -> Row:
         return self._selecting(list(self._shares.values()))
 
-    def conditions(self, clients: Mapping[str, ClientData]) -> dict[str, Row]:
+    def conditions(self, clients: Mapping[str, ClientData[Dataset]]) -> dict[str, Row]:
         shares, store, rule = list(self._shares.values()), self._store, self._store.index.rule
         whole, rows = self._some(shares), {}
         for size in BATCH_SIZES:

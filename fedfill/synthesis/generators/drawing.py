@@ -24,7 +24,7 @@ NO_WORKER = "no worker answered"  # the one fault that costs nothing
 class Origin(BaseModel):
     """With an order, this is what it takes to draw a picture again."""
 
-    backend: Literal["diffusers", "openai", "piper", "gallery"]
+    backend: Literal["diffusers", "openai", "piper", "gallery", "own"]
     model: str
     revision: str | None = None
     steps: int | None = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedfill.data import audio
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import decode_entries
+from fedfill.data.decoding import decode_entries
 from fedfill.data.images import decode
 from fedfill.data.kinds import AUDIO, KINDS
 from fedfill.data.media import Clips, Images

@@ -60,6 +60,6 @@ class EndpointChat:
                 reply.fault = CUT
             elif not reply.text:
                 reply.fault = "empty"
-        except (AttributeError, IndexError, TypeError):
+        except (AttributeError, LookupError, TypeError):
             reply.fault = "wrong shape"
         return reply

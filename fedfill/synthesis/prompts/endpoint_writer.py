@@ -45,7 +45,8 @@ class EndpointWriter:
                 model=self._settings.model,
                 label=brief.label,
                 subject=brief.subject,
-                captions=list(brief.captions),
+                # If a caption spoilt the first reply, it must not spoil the next.
+                captions=[] if brief.attempt else list(brief.captions),
                 count=brief.count,
                 seed=derive_seed(brief.seed, brief.round, brief.label, brief.attempt, "prompts"),
             )
@@ -104,6 +105,6 @@ def _read_choice(completion: ChatCompletion) -> tuple[list[str], str | None]:
             return [], "empty"
         fenced = FENCE.search(content) if not content.startswith("{") else None
         reply = Reply.model_validate_json(fenced[1] if fenced else content)
-    except (AttributeError, IndexError, TypeError, ValidationError):
+    except (AttributeError, LookupError, TypeError, ValidationError):
         return [], "wrong shape"
     return [" ".join(prompt.split()) for prompt in reply.prompts], None

@@ -1,5 +1,6 @@
 """Ask a writer for prompts, check each one, ask again, and only then fall back on the template."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from fedfill.synthesis.cache import Cache
 from fedfill.synthesis.naming import ClassFinder
 
 MAX_PROMPT_CHARACTERS = 2000
+CAPTION_BYTES = 240  # of each, that a language model is shown
 REQUEST_TOKENS = 400  # a generous allowance for what a request holds besides its question
 
 
@@ -87,6 +89,12 @@ class WritingTally(BaseModel):
     out_of_tokens: bool = False
 
 
+def defused(caption: str) -> str:
+    """Plain words of bounded length: no chat marks, no JSON, and no way to run up the bill."""
+    words = " ".join(re.sub(r"[^\w\s,.'-]", " ", caption).split())
+    return words.encode()[:CAPTION_BYTES].decode(errors="ignore")
+
+
 @dataclass(frozen=True)
 class PromptDesk:
     writer: PromptWriter | None
@@ -103,7 +111,9 @@ class PromptDesk:
         """`count` prompts for each label. Only the budget or a ban on the template leaves fewer."""
         written: dict[str, list[Prompt]] = {label: [] for label in labels}
         faults: Counter[str] = Counter()
-        shown = {c.text: self.writer.shown(c.text) for c in captions} if self.writer else {}
+        shown = (
+            {c.text: self.writer.shown(defused(c.text)) for c in captions} if self.writer else {}
+        )
         texts = sorted(set(shown.values()))
         subject, out_of_tokens = self.finder.classes.subject, False
         for attempt in range(self.settings.attempts):

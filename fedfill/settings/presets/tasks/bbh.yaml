@@ -10,7 +10,7 @@ data:
 clients: {count: 3, per_round: 3, partition: iid}
 prompts: {writer: transformers, model: HuggingFaceTB/SmolLM2-360M-Instruct, attempts: 2}
 fedtextgrad:
-  prompt: Answer the question. Think step by step, in a few short sentences.
-  answer_tokens: 96
-  critic_tokens: 80
+  prompt: Answer the question in one short sentence.
+  answer_tokens: 40
+  critic_tokens: 48
   small_critic: true

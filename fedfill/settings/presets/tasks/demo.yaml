@@ -48,6 +48,8 @@ generator:
   batch_size: 50
 scorer:
   model: pocket:clip
+privacy:
+  styles: colours
 fedmgp:
   model: pocket:clip
 warm_start:
@@ -73,10 +75,13 @@ recipes:
     training:
       epochs: 1
       batch_size: 16
-      learning_rate: 2
+      learning_rate: 0.5
       weight_decay: 0
       augmentation: {chance: 0, flip: 0}
-    fedmgp: {length: 4, shots: 128, visual_rate: 0.0001}
+    # Visual prompts cost the pocket CLIP more on novel classes than they gain; see docs/results.md.
+    fedmgp: {modalities: text, length: 8, shared: 1, selection: highest, shots: 64, visual_rate: 0.0001}
+  promptfl:
+    training: {learning_rate: 2}
   best:
     warm_start:
       augmentation: {shift: 0.03, elastic: 0.06, recolour: 0.3}

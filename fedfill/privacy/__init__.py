@@ -1,0 +1,1 @@
+"""Differential privacy for what leaves a client, and an audit of what captions give away."""

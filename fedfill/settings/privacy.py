@@ -1,0 +1,33 @@
+"""The settings of differential privacy. Each ε is per image, and for all of a client's rounds."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedfill.settings.section import Count, Positive, Section
+
+Epsilon = Annotated[float, Field(ge=0.05, le=100)]
+Delta = Annotated[float, Field(ge=1e-12, le=0.01)]
+Style = Annotated[str, Field(min_length=1, max_length=200)]
+StyleList = Annotated[tuple[Style, ...], Field(min_length=2, max_length=2000)]
+
+
+class PrivacySettings(Section):
+    captions_epsilon: Epsilon | None = None
+    """Send a noised choice among `styles` in place of captions, which are not private."""
+    styles: Literal["photographs", "colours"] | StyleList = "photographs"
+    """The public list: `photographs`, `colours` (ink on paper), or one made without the data."""
+    weights_epsilon: Epsilon | None = None
+    """Train by DP-SGD, with GroupNorm for BatchNorm. Without it, weights are not private."""
+    delta: Delta = 1e-5
+    """The δ of the weights. Keep it well below one over a site's number of images."""
+    clip_norm: Positive = 1.0
+    """Longest gradient of one image."""
+    sample_rate: Annotated[float, Field(ge=0.001, le=1)] = 0.1
+    """Chance that an image is in a step's batch. An epoch has one over this many steps."""
+    planned_rounds: Count | None = None
+    """Rounds that a client's budget must last. Without it, as many as it can expect to train in."""
+
+    @property
+    def protects(self) -> bool:
+        return bool(self.captions_epsilon or self.weights_epsilon)

@@ -1,0 +1,60 @@
+"""A classifier as one ONNX file, with its preprocessing after the resize."""
+
+import contextlib
+import io
+import logging
+import warnings
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedfill.errors import InputError
+from fedfill.training.classifier import Classifier
+
+INPUT, OUTPUT = "pixels", "scores"
+TOLERANCE = 1e-3
+
+
+class _Whole(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.network, self._blueprint = classifier.network, classifier.blueprint
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        images = pixels.permute(0, 3, 1, 2).float() / 255
+        return self.network(self._blueprint.normalise(images)).softmax(1)
+
+
+def to_onnx(classifier: Classifier) -> bytes:
+    """It is run once against the model itself, at another batch size than it was traced with."""
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401  (torch imports it only once it is under way)
+    except ImportError:
+        raise InputError("Exporting needs more packages: pip install 'fedfill[onnx]'.") from None
+    blueprint = classifier.blueprint
+    if blueprint.kind == "clip-prompts":
+        raise InputError("FedMGP's models hold only prompts, and cannot be exported to ONNX.")
+    pixels = np.random.default_rng(0).integers(1, 256, (3, *blueprint.medium.shape), np.uint8)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            program = torch.onnx.export(
+                _Whole(classifier).eval(),
+                (torch.from_numpy(pixels[:2]),),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: "batch"},),
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(f"{blueprint.architecture} cannot be exported.", str(error)) from None
+    assert program
+    program.model.metadata_props["fedfill"] = blueprint.model_dump_json()
+    content = program.model_proto.SerializeToString()
+    (scores,) = onnxruntime.InferenceSession(content).run(None, {INPUT: pixels})
+    if not np.allclose(scores, classifier.logits(pixels).softmax(1), atol=TOLERANCE):
+        raise InputError(
+            f"As ONNX, {blueprint.architecture} gives other scores. Nothing was written."
+        )
+    return content

@@ -1,0 +1,37 @@
+"""`fedfill leakage`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fedfill.settings import resolve
+from fedfill.settings.layers import DEFAULT_FILE
+from fedfill_cli.options import AsJson, Assignments, Params, Presets
+from fedfill_cli.terminal import say
+
+
+def leakage(
+    data: Annotated[str, Option(metavar="DIR", help="The site's images.")],
+    params: Params = None,
+    presets: Presets = None,
+    assignments: Assignments = None,
+    sample: Annotated[int, Option(min=2, max=1000, help="How many images to caption.")] = 40,
+    out: Annotated[Path, Option(metavar="FILE", help="The page.")] = Path("leakage.html"),
+    as_json: AsJson = False,
+) -> None:
+    """At a site, draw from its captions and measure what they give away. Nothing is sent."""
+    presets = presets or ([] if params or DEFAULT_FILE.exists() else ["images"])
+    settings = resolve(presets, params, [f"data.train={data}", *(assignments or ())])
+
+    from fedfill.privacy.leakage import audit
+    from fedfill.storage.store import Store
+
+    found = audit(data, settings, sample)
+    Store.at(out.parent).write(out.name, found.page().encode())
+    if as_json:
+        print(json.dumps({name: each.model_dump() for name, each in found.figures().items()}))
+        return
+    say(found.in_words())
+    say(f"With the pictures: {out}")

@@ -1,0 +1,173 @@
+"""The guarantees: bounded influence, secret noise, and budgets that never roll back."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from fedfill import InputError
+from fedfill.data.classes import ClassMap
+from fedfill.data.images import decode
+from fedfill.exchange.listener import RefusalError
+from fedfill.exchange.protocol import Call
+from fedfill.privacy import accounting, summary
+from fedfill.privacy.books import Books, Steps
+from fedfill.privacy.descent import require_private_layers, secret_generator, train_privately
+from fedfill.privacy.leakage import Closeness
+from fedfill.privacy.statement import guarantees
+from fedfill.privacy.styles import public_styles
+from fedfill.settings import resolve
+from fedfill.site.policy import Policy
+from fedfill.site.site import Site
+from fedfill.storage.message import Message
+from fedfill.storage.records import RoundRecord
+from fedfill.storage.run_folder import RunFolder
+from fedfill.storage.store import Store
+from fedfill.synthesis.scorer import ClipScorer
+from fedfill.training.classifier import Classifier
+from fedfill.training.local import Guidance
+from tests.helpers import write_folders
+from tests.test_site_policy import RUN, offer
+
+CPU = torch.device("cpu")
+CLASSES = ClassMap(names=("zero", "one", "seven"))
+COLOURS = public_styles(resolve(["demo"]).privacy)
+ONE_STEP = [
+    "privacy.weights_epsilon=4",
+    "training.momentum=0",
+    "training.weight_decay=0",
+    "training.learning_rate=1",
+]
+
+
+def private_step(digits, noise, *assignments, sample_rate=1):
+    """The change to the weights, times the expected size of the batch."""
+    settings = resolve(["demo", "fedavg"], None, [*ONE_STEP, "privacy.clip_norm=0.5", *assignments])
+    classifier = Classifier.initial(settings, CLASSES, CPU)
+    before, pixels = classifier.weights(), np.stack([decode(each.content) for each in digits])
+    labels = CLASSES.indices([each.label for each in digits], "")
+    train_privately(classifier, pixels, labels, settings, Steps(noise, sample_rate, 1), Guidance())
+    change = torch.cat([(t - before[name]).flatten() for name, t in classifier.weights().items()])
+    return change * len(digits) * sample_rate
+
+
+def test_one_image_moves_a_step_by_at_most_the_clipping_norm(digits):
+    prior = ["tuning.enabled=true", "training.batch_size=4"]
+    with_it, without = (private_step(digits[start:20], 0, *prior) for start in (9, 10))
+    assert (with_it - without).norm() == pytest.approx(0.5, abs=1e-3)
+
+
+def test_the_noise_has_its_stated_size_even_in_an_empty_batch_and_never_repeats(digits):
+    first, second = (private_step(digits[:4], 3, sample_rate=1e-6) for _ in range(2))
+    assert first.std() == pytest.approx(3 * 0.5, rel=0.05)
+    assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.05
+    secret = secret_generator(CPU)
+    guessed = torch.Generator().manual_seed(secret.initial_seed())
+    assert not torch.equal(torch.rand(4, generator=secret), torch.rand(4, generator=guessed))
+
+
+def test_batch_norm_is_converted_or_refused(digits):
+    resnet = ["model.name=resnet10t", "model.pretrained=false"]
+    assert private_step(digits[:2], 0, *resnet).norm() <= 2 * 0.5 + 1e-3
+    with pytest.raises(InputError, match="BatchNorm"):
+        require_private_layers(Classifier.initial(resolve(["demo", "fedavg"]), CLASSES, CPU))
+
+
+def test_the_budget_lasts_for_the_planned_rounds_and_no_longer(tmp_path):
+    settings = resolve(["demo"], None, ["privacy.planned_rounds=3"])
+    paid = [accounting.pay_for_a_round(Books(Store(tmp_path)), settings, 2) for _ in range(4)]
+    assert [each is not None for each in paid] == [True, True, True, False]
+    assert 1.98 < accounting.epsilon_of(Books(Store(tmp_path)).steps(), 1e-5) <= 2
+    # One Gaussian step at this noise has an exact ε of 1, which no accountant may undercut.
+    assert 1 <= accounting.epsilon_of([Steps(3.7306, 1, 1)], 1e-5) < 1.15
+
+
+def test_an_image_has_one_vote_and_the_counts_get_laplace_noise(digits, tmp_path):
+    scorer, chalk = ClipScorer("pocket:clip", CPU), [e for e in digits if e.domain == "chalk"]
+    counts, fewer = (np.array(summary.votes(scorer, COLOURS, own)) for own in (chalk, chalk[1:]))
+    assert np.abs(counts - fewer).sum() == 1
+    assert COLOURS[counts.argmax()] == "a white figure on a black background"
+    books, styles = Books(Store(tmp_path)), list(map(str, range(2000)))
+    assert summary.private_styles(books, styles, "", lambda: [500] + [0] * 1999, 0.1)[0] == "0"
+    assert np.std(books.releases()[0].counts[1:]) == pytest.approx(10 * 2**0.5, rel=0.2)
+    assert summary.private_styles(books, styles, "", pytest.fail, 0.1)[0] == "0"
+    assert summary.private_styles(books, styles[1:], "", pytest.fail, 0.1) == []
+    assert 0.0999 < summary.epsilon_spent(books) <= 0.1
+
+
+def test_a_sites_budget_binds_every_run_and_survives_restarts(digits, tmp_path):
+    data = write_folders(tmp_path / "data", [each for each in digits if each.domain == "chalk"])
+    limits = {"max_captions_epsilon": 2, "max_weights_epsilon": 3}
+
+    def ask(operation, terms, request, run=RUN, **more):
+        site = Site(
+            "chalk", str(data), Policy(device="cpu", privacy=limits | more), tmp_path / "home"
+        )
+        call = Call(
+            id=f"{run}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=terms
+        )
+        return site.respond(call, request).fields
+
+    with pytest.raises(RefusalError, match="BatchNorm"):
+        ask("join", offer()[0], Message())
+    terms, weights = offer(
+        "privacy.weights_epsilon=50", "privacy.planned_rounds=1", "training.epochs=1"
+    )
+    held = ask("join", terms, Message(), validation_counts=False)["holdings"]
+    assert held == {"domains": [], "train": [0, 0, 0], "validation": 0, "digest": ""}
+    first, later = (ask("summarise", terms, weights, run) for run in (RUN, "b" * 16))
+    assert first == later
+    assert set(first["captions"]) <= set(COLOURS)
+    assert first["privacy"]["captions"] == pytest.approx(2)
+    request = replace(weights, fields={"withdrawn": [], "remembered": {}})
+    first, later = (ask("train", terms, request, run) for run in (RUN, "b" * 16))
+    assert first["count"] > 0 == later["count"]
+    assert 2.9 < first["privacy"]["weights"] == later["privacy"]["weights"] <= 3
+    assert ask("plug", terms | {"hpfl": {"enabled": True}}, weights)["count"] == 0
+
+
+def test_a_private_run_reports_each_clients_epsilon_and_a_fork_inherits_it(
+    train, fedfill, tmp_path
+):
+    few = [
+        "clients.count=4",
+        "clients.per_round=4",
+        "clients.partition=iid",
+        "privacy.sample_rate=0.5",
+    ]
+    found = train(tmp_path / "run", *few, "flick.retrieve=false", recipe="flick private")["privacy"]
+    assert len(found) == 4
+    assert all(3.9 < own[part] <= 4 for own in found.values() for part in ("captions", "weights"))
+    assert "ε of weights" in (tmp_path / "run/report.html").read_text()
+    assert fedfill("fork", tmp_path / "run", "--round", 1, "--out", tmp_path / "fork")[0] == 0
+    assert set(RunFolder(tmp_path / "fork").manifest(2).excluded.values()) == {
+        "its privacy budget is spent"
+    }
+
+
+def test_what_once_left_unprotected_has_no_epsilon():
+    private = {"weights": 1.0, "captions": 1.0}
+    rounds = [
+        RoundRecord.model_construct(cohort=["a"], excluded={}, privacy={"b": {"captions": None}}),
+        RoundRecord.model_construct(
+            cohort=["a", "b"], excluded={}, privacy={"a": private, "b": private}
+        ),
+    ]
+    assert guarantees(rounds) == {
+        "a": private | {"weights": None},
+        "b": private | {"captions": None},
+    }
+    assert guarantees(rounds[:1]) == {}
+
+
+def test_the_audit_finds_that_captions_give_the_style_away(fedfill, digits_file, tmp_path):
+    assert Closeness.of(np.eye(3)[:1], np.eye(3)[0], np.eye(3)[1:]) == Closeness(1, 0, 1)
+    options = ["--preset", "demo", "--set", "generator.steps=4", "--sample", 12, "--json"]
+    status, output, _ = fedfill(
+        "leakage", "--data", digits_file, *options, "--out", tmp_path / "a.html"
+    )
+    figures = json.loads(output)
+    assert (status, (tmp_path / "a.html").read_text().count("<figure>")) == (0, 12)
+    assert figures["above_chance"]["mean"] > 0.25 > figures["above_chance_without_captions"]["mean"]
