@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.venv/programs/bin
 export DVC_NO_ANALYTICS := 1
 PYTEST := .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo demo-sites test test-all lint install pocket
+.PHONY: bench demo demo-sites test test-all lint install pocket
 
 demo: install
 	.venv/bin/dvc repro
@@ -19,6 +19,12 @@ test: install
 
 test-all: install
 	$(PYTEST)
+
+# DATA holds cifar10/ and pacs/, each with train.parquet and test.parquet. It needs Linux.
+OUT ?= speed.json
+bench: install
+	$(if $(DATA),,$(error Say where the data is: make bench DATA=folder))
+	.venv/bin/python -m benchmarks.speed "$(DATA)" "$(OUT)"
 
 lint: install
 	.venv/bin/ruff check .

@@ -1,10 +1,18 @@
 """Where tensors live, and how many threads work on them."""
 
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from fedfill.errors import InputError
 
 ALL_THREADS = torch.get_num_threads()
+
+_users: Counter[torch.device] = Counter()
+_choosing = threading.Lock()
 
 
 def choose_device(name: str) -> torch.device:
@@ -18,6 +26,24 @@ def choose_device(name: str) -> torch.device:
     if not available[name]:
         raise InputError(f"device is {name}, but PyTorch finds none here. Set it to auto or cpu.")
     return torch.device(name)
+
+
+def all_like(device: torch.device) -> list[torch.device]:
+    """Every GPU that CUDA_VISIBLE_DEVICES shows, or else the device itself."""
+    count = torch.cuda.device_count() if device.type == "cuda" else 1
+    return [torch.device(device.type, index) for index in range(count)] if count > 1 else [device]
+
+
+@contextmanager
+def least_busy(device: torch.device) -> Iterator[torch.device]:
+    """So that clients that train at the same time do so on different GPUs."""
+    with _choosing:
+        _users[chosen := min(all_like(device), key=_users.__getitem__)] += 1
+    try:
+        yield chosen
+    finally:
+        with _choosing:
+            _users[chosen] -= 1
 
 
 def use_threads(count: int) -> None:

@@ -84,7 +84,9 @@ def worker(
     from fedfill.synthesis.generators.worker import Worker
 
     queue, name = _mailboxes(settings.generator.queue), require_name(name)
-    diffusion = PIPELINES[settings.data.kind](settings.generator, choose_device(settings.device))
+    diffusion = PIPELINES[settings.data.kind](
+        settings.generator, choose_device(settings.device), speed=settings.speed
+    )
     Worker(diffusion).listener(queue, name).listen()
 
 

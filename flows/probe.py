@@ -10,6 +10,7 @@ from fedfill.methods.generation.records import Update, WarmStart
 from fedfill.methods.registry import METHODS
 from fedfill.report.contact_sheet import contact_sheet
 from fedfill.settings import Settings
+from fedfill.settings.speed import DaskSettings
 from flows.connection import await_server
 from flows.graph import Graph
 from flows.rounds import warm_up
@@ -35,7 +36,9 @@ def probe(settings: Settings, images: int, sheet: Path) -> WarmStart:
     small = settings.warm_start.model_copy(
         update={"enabled": True, "images": images, "steps": steps}
     )
-    settings = settings.model_copy(update={"method": "fedavg", "warm_start": small})
+    settings = settings.model_copy(
+        update={"method": "fedavg", "warm_start": small, "dask": DaskSettings()}
+    )
     with (
         tempfile.TemporaryDirectory(prefix="fedfill-probe-") as home,
         open_run(settings, METHODS[settings.method], Path(home) / "probe", set_aside=False) as run,

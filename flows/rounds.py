@@ -43,7 +43,9 @@ def flick_round(folder: str, number: int) -> State[None] | None:
     supply = graph.add(server.generate, script, matches)
     receipts = graph.at_clients(client.compensate, cohort, decision, supply)
     pool = graph.add(server.update_pool, decision, script, supply)
-    return _close(graph, graph.add(server.fine_tune, aggregated, pool), pool, receipts)
+    if graph.at.run.settings.flick.fine_tune:  # else evaluation need not wait for the pictures
+        aggregated = graph.add(server.fine_tune, aggregated, pool)
+    return _close(graph, aggregated, pool, receipts)
 
 
 @flow(name="fedmgp round", flow_run_name="round {number}")

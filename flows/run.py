@@ -9,14 +9,15 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from fedfill.cancellation import CancelledRunError
 from fedfill.curation.sharing import push_as_set
 from fedfill.data.kinds import KINDS
-from fedfill.federation.run import OPEN_RUNS, Run
+from fedfill.federation.run import Run, opened
 from fedfill.federation.stopping import stalled
 from fedfill.federation.summary import finish
 from fedfill.report.page import write_report
 from fedfill.report.progress_lines import log_round, log_start
 from fedfill.settings import Settings
 from flows.artifacts import Artifacts
-from flows.graph import MAX_CLIENT_TASKS
+from flows.cluster import spread
+from flows.graph import thread_count
 from flows.oversight import overseen, tagged
 from flows.plug_ins import plug_in_flow
 from flows.rounds import round_flow
@@ -24,9 +25,9 @@ from flows.rounds import round_flow
 
 @flow(name="fedfill run")
 def run_flow(folder: str) -> State[None] | None:
-    run = OPEN_RUNS[folder]
+    run = opened(folder)
     try:
-        with overseen(run):
+        with overseen(run), spread(run):
             train(run)
     except CancelledRunError:
         return Cancelled(message="Finished rounds are kept. The same command resumes the run.")
@@ -71,6 +72,4 @@ def execute(run: Run) -> dict[str, Any]:
 
 
 def task_runner(settings: Settings) -> TaskRunner[Any]:
-    # A site's tasks only wait, and each needs a thread to do so while the others work.
-    waiting = 3 * max(MAX_CLIENT_TASKS, settings.workers) if settings.sites.exchange else 0
-    return ThreadPoolTaskRunner(max_workers=settings.workers + waiting)
+    return ThreadPoolTaskRunner(max_workers=thread_count(settings))

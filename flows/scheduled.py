@@ -21,6 +21,7 @@ from fedfill.schedule.stints import Stint
 from fedfill.settings import Settings
 from fedfill.storage.run_folder import RunFolder
 from flows import artifacts
+from flows.cluster import spread
 from flows.forms import Choices
 from flows.oversight import overseen
 from flows.run import train
@@ -45,7 +46,7 @@ def train_flow(choices: Choices) -> State[None]:
 
     The new model is promoted if it is no worse, and no site falls below the floor.
     """
-    served = SERVED.get()
+    served = _served()
     try:
         settings = choices.applied_to(served.settings)
     except InputError as error:
@@ -64,15 +65,20 @@ def train_flow(choices: Choices) -> State[None]:
 def roll_back_flow(reason: str = "") -> State[None]:
     """Put the previously promoted model back in place. The next run goes on from it."""
     try:
-        standing = promotion.roll_back(SERVED.get().folder, reason)
+        standing = promotion.roll_back(_served().folder, reason)
     except InputError as error:
         return _failed(error)
     return Completed(message=f"The model of stint {standing.number} stands again.")
 
 
+def _served() -> Served:
+    """Dask gets a copy of every global that a flow itself names, and this one cannot be copied."""
+    return SERVED.get()
+
+
 def _train_and_judge(run: Run, stint: Stint) -> State[None]:
     try:
-        with overseen(run):
+        with overseen(run), spread(run):
             train(run)
             verdict = promotion.judge(run, stint)
     except CancelledRunError:

@@ -76,4 +76,4 @@ def commit(at: Round, outcome: str, counts: list[Mail], update: str | None = Non
 
 @step(name="version")
 def version(at: Round) -> None:
-    summary.version(at.run)
+    summary.version_round(at.run)

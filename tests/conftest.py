@@ -114,6 +114,7 @@ def small(digits_file):
         "device=cpu",
         "rounds=2",
         "subflows=false",
+        "tasks=false",
         "clients.count=8",
         "clients.per_round=3",
         "training.epochs=1",
@@ -149,7 +150,7 @@ def train(prefect_api, small):
 def flick_run(train, tmp_path_factory):
     """A finished run in which every model is real. Tests must not change it."""
     out = tmp_path_factory.mktemp("runs") / "flick"
-    train(out, "rounds=3", "subflows=true", "prompts.writer=transformers")
+    train(out, "rounds=3", "subflows=true", "tasks=auto", "prompts.writer=transformers")
     return out
 
 

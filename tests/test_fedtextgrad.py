@@ -76,6 +76,7 @@ def sums(tmp_path):
         "data.test_fraction=0.2",
         "data.validation_fraction=0.2",
         "subflows=false",
+        "tasks=false",
     ]
 
 

@@ -23,6 +23,7 @@ def test_a_run_is_intact_after_each_kind_of_part_was_killed(train, small, tmp_pa
         *THREE_CLASSES,
         "rounds=3",
         "subflows=true",
+        "tasks=auto",
         "threads=1",
         "clients.within_domains=false",
     ]

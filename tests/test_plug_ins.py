@@ -31,7 +31,7 @@ def index_of(run):
 @pytest.fixture(scope="module")
 def plugged(train, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "plugged"
-    train(out, *BY_DOMAIN, "subflows=true", recipe="tuned hpfl")
+    train(out, *BY_DOMAIN, "subflows=true", "tasks=auto", recipe="tuned hpfl")
     return out
 
 

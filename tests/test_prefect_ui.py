@@ -59,7 +59,7 @@ class Operator:
 def operator(prefect_api, small, tmp_path_factory):
     out = tmp_path_factory.mktemp("served") / "nightly"
     command = ["fedfill", "serve", "--preset", "demo", "--out", out, "--cron", "* * * * *"]
-    command += as_options([*small, "subflows=true", "rounds=1"])
+    command += as_options([*small, "subflows=true", "tasks=auto", "rounds=1"])
     with sync_playwright() as playwright, subprocess.Popen(command) as service:
         try:
             browser = playwright.chromium.launch(executable_path=program("chromium"))

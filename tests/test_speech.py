@@ -46,7 +46,13 @@ def clips():
 def quick(clips, tmp_path_factory):
     write_parquet(clips, file := tmp_path_factory.mktemp("clips") / "clips.parquet", AUDIO)
     return [
-        *(f"data.train={file}", f"speech.voices=[{VOICE}]", "device=cpu", "subflows=false"),
+        *(
+            f"data.train={file}",
+            f"speech.voices=[{VOICE}]",
+            "device=cpu",
+            "subflows=false",
+            "tasks=false",
+        ),
         *("rounds=2", "clients.per_round=3", "clients.classes_kept=2", "history.enabled=false"),
         *("warm_start.images=12", "warm_start.steps=40", "flick.images_per_class=1"),
     ]

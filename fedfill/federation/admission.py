@@ -20,12 +20,12 @@ from fedfill.storage.run_folder import RUN_FILE, SETTINGS_FILE, STINTS_FOLDER, R
 EARLIER_FOLDER = "earlier"
 
 # These do not shape the rounds. Data counts by its content, so it may move.
-FREE_SECTIONS = {"sites", "hpfl", "promotion", "scorer", "history"}
+FREE_SECTIONS = {"sites", "hpfl", "promotion", "scorer", "history", "dask"}
 FREE_SETTINGS = {
-    "rounds", "workers", "subflows", "data.train", "data.test", "generator.gallery",
+    "rounds", "workers", "subflows", "tasks", "data.train", "data.test", "generator.gallery",
     "prompts.api_key_env", "prompts.timeout", "prompts.price_per_million_tokens",
     "generator.api_key_env", "generator.timeout", "generator.price_per_image",
-    "generator.queue", "generator.concurrency",
+    "generator.queue", "generator.concurrency", "generator.batch_size", "speed.compile",
 }  # fmt: skip
 
 logger = logging.getLogger(__name__)
@@ -65,6 +65,8 @@ def destination(out: str | Path, settings: Settings) -> RunFolder:
         raise InputError(
             f"{folder.url} holds other files than a run's. Choose a new or empty folder."
         )
+    if settings.dask.address and not folder.s3:
+        raise InputError("With dask.address, the run folder must be on S3, where workers reach it.")
     if settings.history.enabled:
         require_git()
     return folder

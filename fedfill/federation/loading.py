@@ -8,6 +8,7 @@ from pathlib import Path
 from fedfill import incidents
 from fedfill.cancellation import Cancellation
 from fedfill.data.simulation import run_data
+from fedfill.federation.cluster import ClientsOnCluster, ClusterGenerator
 from fedfill.federation.run import OPEN_RUNS, Method, Run, Start, Transport, Workshop
 from fedfill.federation.simulated import SimulatedClients
 from fedfill.federation.sites import Sites
@@ -19,6 +20,7 @@ from fedfill.storage.lock import Confirm
 from fedfill.storage.records import ForkPoint, RunRecord
 from fedfill.storage.run_folder import RUN_FILE, HeldFolder, RunFolder, pool_file
 from fedfill.synthesis.backends import Backends
+from fedfill.synthesis.generators.drawing import origin_of
 from fedfill.training.classifier import Classifier
 
 PACKAGE = Path(__file__).parents[1]
@@ -38,6 +40,9 @@ def load(settings: Settings, method: Method) -> Workshop:
     has_weights = settings.data.kind != "text"
     network = Classifier.initial(settings, data.classes, device) if has_weights else None
     backends = Backends(settings, data.classes, device, cancellation)
+    if settings.draws_on_cluster:
+        origin = origin_of(settings.generator, settings.data.kind)
+        backends.generator = ClusterGenerator(origin, settings.generator.batch_on("cpu"))
     return Workshop(network, settings, method, data, backends, cancellation)
 
 
@@ -85,4 +90,6 @@ def running(
 
 def _transport(settings: Settings) -> Transport:
     exchange = settings.sites.exchange
-    return Sites(exchange, settings.sites) if exchange else SimulatedClients()
+    if exchange:
+        return Sites(exchange, settings.sites)
+    return ClientsOnCluster() if settings.dask.address else SimulatedClients()

@@ -1,7 +1,7 @@
 """One round: what its steps hand on, its calls to clients, and the commit that makes it count."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedfill import incidents
-from fedfill.federation.run import OPEN_RUNS, Run
+from fedfill.federation.run import Run, opened
 from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.pool.stock import Stock, take_stock
 from fedfill.seeds import derive_seed
+from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.storage.records import Guarantee, PoolChange, RoundRecord
 from fedfill.storage.run_folder import CHECKPOINT_FILE
@@ -52,7 +53,7 @@ class Round:
 
     @property
     def run(self) -> Run:
-        return OPEN_RUNS[self.folder]
+        return opened(self.folder)
 
     @property
     def files(self) -> Store:
@@ -132,9 +133,7 @@ class Round:
         rewind_to = run.start.pool_round if self.number == run.start.first_round else None
         self.save("stock", take_stock(run.folder, ledger, rewind_to))
         names = run.transport.gather(self)
-        random = np.random.default_rng(self.seed("cohort"))
-        size = min(run.settings.clients.per_round, len(names))
-        cohort = [names[index] for index in sorted(random.choice(len(names), size, replace=False))]
+        cohort = draw_cohort(names, run.settings, self.number)
         self.save("opening", Opening(cohort=cohort, present=len(names), started=time.time()))
         return cohort
 
@@ -147,6 +146,14 @@ class Round:
             size = self.run.desk.sizes.__getitem__
             self.run.desk.carried(sum(map(size, down)), sum(map(size, replies.values())))
         return replies
+
+    def stacks(self, operation: str, names: Container[str]) -> list[list[str]]:
+        """The groups among these clients of the cohort that can answer as one."""
+        method = self.run.method
+        if method.operations[operation] not in method.together:
+            return []
+        stacks = method.stacks(self.run, self.opening().cohort)
+        return [stack for stack in stacks if all(name in names for name in stack)]
 
     def note_privacy(self, client: str, guarantee: Guarantee) -> None:
         if guarantee:
@@ -176,6 +183,12 @@ class Round:
         )
         self.run.folder.commit(manifest)
         self.clear()
+
+
+def draw_cohort(names: list[str], settings: Settings, number: int) -> list[str]:
+    random = np.random.default_rng(derive_seed(settings.seed, number, "cohort"))
+    size = min(settings.clients.per_round, len(names))
+    return [names[index] for index in sorted(random.choice(len(names), size, replace=False))]
 
 
 @contextmanager

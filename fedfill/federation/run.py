@@ -1,6 +1,8 @@
 """A run in progress: its settings, data and models, loaded once per process."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -9,7 +11,7 @@ from pydantic import BaseModel
 from fedfill.cancellation import Cancellation
 from fedfill.data.holdings import Holdings
 from fedfill.data.simulation import RunData
-from fedfill.federation.client import Equipped, Operation
+from fedfill.federation.client import Client, Equipped, Operation
 from fedfill.federation.desk import Desk
 from fedfill.federation.memory_watch import MemoryWatch
 from fedfill.pool.ledger import Ledger
@@ -40,6 +42,11 @@ class Method:
     unread: Callable[[Settings], set[str]]
     # Whether a budget leaves nothing for another round to do.
     spent: Callable[["Run"], bool] = lambda run: False
+    # For some operations, a quicker way for a stack of simulated clients to answer one request.
+    together: Mapping[Operation, Callable[[Sequence[Client], Message], Iterable[Message]]] = field(
+        default_factory=dict
+    )
+    stacks: Callable[["Workshop", Sequence[str]], list[list[str]]] = lambda run, cohort: []
 
 
 class Transport(Protocol):
@@ -69,6 +76,18 @@ class Start:
     pool_round: int | None = None  # likewise, the round whose pool to go on from
 
 
+@dataclass
+class Pace:
+    """Lets something happen at most once in so many seconds."""
+
+    last: float = -math.inf
+
+    def due(self, seconds: float) -> bool:
+        if is_due := time.monotonic() - self.last >= seconds:
+            self.last = time.monotonic()
+        return is_due
+
+
 @dataclass(frozen=True)
 class Workshop(Equipped):
     """All that a run loads before it touches its folder."""
@@ -88,6 +107,7 @@ class Run(Workshop):
     start: Start
     ledger: Ledger = field(default_factory=Ledger)  # advanced as each round opens
     desk: Desk = field(default_factory=Desk)
+    versioned: Pace = field(default_factory=Pace)
     memory: MemoryWatch = field(default_factory=MemoryWatch)
     _decoded: dict[tuple[str, ...], Labelled] = field(default_factory=dict)
 
@@ -102,3 +122,8 @@ class Run(Workshop):
 
 # Tasks are given a folder's name and find the loaded run here.
 OPEN_RUNS: dict[str, Run] = {}
+
+
+def opened(folder: str) -> Run:
+    """Flows must come through here: Dask gets a copy of every global that a flow itself names."""
+    return OPEN_RUNS[folder]

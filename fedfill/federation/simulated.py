@@ -1,15 +1,16 @@
 """Clients that live in the coordinator's own process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fedfill.data.holdings import Holdings
 from fedfill.federation import parcels
 from fedfill.federation.client import Client, client_threads
 from fedfill.federation.inbox import INBOX, parcel_name
 from fedfill.federation.round import Mail, Round
-from fedfill.federation.run import Run
+from fedfill.federation.run import Run, Workshop
 from fedfill.privacy.books import Books
-from fedfill.storage.run_folder import KEPT_FOLDER
+from fedfill.storage.message import Message
+from fedfill.storage.run_folder import KEPT_FOLDER, RunFolder
 from fedfill.storage.slugs import slug
 
 
@@ -30,20 +31,12 @@ class SimulatedClients:
 
     def call(self, at: Round, operation: str, requests: Mapping[str, str]) -> Mail:
         run, replies = at.run, {}
-        for name, request in requests.items():
-            client = Client(
-                name=name,
-                round=at.number,
-                data=run.data.clients[name],
-                state=run.folder.client(name),
-                settings=run.settings,
-                network=run.network,
-                backends=run.backends,
-                books=Books(run.folder.client(name) / KEPT_FOLDER),
-            )
-            with at.step(operation, client_threads(run.settings)):
-                reply = run.method.operations[operation](client, at.read(request))
+        if not requests:
+            return {}
+        with at.step(operation, client_threads(run.settings)):
+            for name, reply in self._answers(at, operation, requests):
                 replies[name] = at.post(f"{operation}/{slug(name)}", reply)
+                run.cancellation.check()
         return replies
 
     def present(self) -> list[str]:
@@ -52,6 +45,40 @@ class SimulatedClients:
     def news(self) -> dict[str, Holdings]:
         news, self._news = self._news, {}
         return news
+
+    def _answers(
+        self, at: Round, operation: str, requests: Mapping[str, str]
+    ) -> Iterator[tuple[str, Message]]:
+        stacks = at.stacks(operation, requests)
+        return answers(at.run, at.run.folder, at.number, operation, requests, stacks, at.read)
+
+
+def answers(
+    run: Workshop,
+    folder: RunFolder,
+    number: int,
+    operation: str,
+    requests: Mapping[str, str],
+    stacks: Sequence[Sequence[str]],
+    read: Callable[[str], Message],
+) -> Iterator[tuple[str, Message]]:
+    """Each client's reply. Those in a stack have the same request, and answer it together."""
+
+    def client(name: str) -> Client:
+        state, data = folder.client(name), run.data.clients[name]
+        books = Books(state / KEPT_FOLDER)
+        return Client(run.network, name, number, data, state, run.settings, run.backends, books)
+
+    respond, stacked = (
+        run.method.operations[operation],
+        {name for stack in stacks for name in stack},
+    )
+    for stack in stacks:
+        replies = run.method.together[respond](list(map(client, stack)), read(requests[stack[0]]))
+        yield from zip(stack, replies, strict=True)
+    for name, request in requests.items():
+        if name not in stacked:
+            yield name, respond(client(name), read(request))
 
 
 def _restock(run: Run) -> None:

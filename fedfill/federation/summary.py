@@ -13,6 +13,8 @@ from fedfill.privacy.statement import guarantees
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import SUMMARY_FILE
 
+VERSION_SECONDS = 5
+
 
 def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
     """`more` is what the steps after the last round have to say."""
@@ -37,6 +39,12 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
     run.folder.write(SUMMARY_FILE, json.dumps(summary, indent=1).encode())
     version(run)
     return summary
+
+
+def version_round(run: Run) -> None:
+    """Tiny rounds get their versions several at a time."""
+    if run.settings.subflows or run.versioned.due(VERSION_SECONDS):
+        version(run)
 
 
 def version(run: Run) -> None:

@@ -4,11 +4,13 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Annotated
 
+import torch
 from pydantic import BaseModel, Field
 
 from fedfill.federation import inbox
 from fedfill.federation.client import Client
 from fedfill.federation.round import Mail, Outcome, Round
+from fedfill.hardware import least_busy
 from fedfill.methods import memory, rehearsal, screening, validation
 from fedfill.methods.global_state import Candidate, GlobalState
 from fedfill.methods.validation import SERVED
@@ -30,6 +32,11 @@ class Trained(BaseModel):
 
 
 def train(client: Client, request: Message) -> Message:
+    with least_busy(client.classifier.device) as device:
+        return _train(client, request, device)
+
+
+def _train(client: Client, request: Message, device: torch.device) -> Message:
     pixels, labels = inbox.training_images(client, request.fields["withdrawn"])
     if not len(labels):
         return Message(fields={"count": 0})
@@ -38,7 +45,7 @@ def train(client: Client, request: Message) -> Message:
         images = drawn["pixels"].numpy(), drawn["labels"].numpy()
         deck = Deck(*images, settings.warm_start, client.seed("deck"))
     weight = float(request.fields.get("deck_weight", 0))
-    classifier = client.classifier.with_weights(request.part() | recalled.own)
+    classifier = client.classifier.with_weights(request.part() | recalled.own, device)
     guidance, privacy = Guidance(client.round, recalled.correction(), deck, weight), Guarantee()
     if epsilon := settings.privacy.weights_epsilon:
         steps, delta = pay_for_a_round(client.books, settings, epsilon), settings.privacy.delta
@@ -70,7 +77,10 @@ def broadcast(at: Round) -> str:
 
 
 def screen(at: Round, updates: Mail) -> screening.Screened:
-    expected, parameters = at.run.classifier.weights(), at.run.classifier.parameter_names()
+    expected, parameters = (
+        dict(at.run.classifier.network.state_dict()),
+        at.run.classifier.parameter_names(),
+    )
     if at.run.settings.training.control:
         expected |= as_part(memory.CONTROL, {name: expected[name] for name in parameters})
     return screening.screen(at, updates, expected)

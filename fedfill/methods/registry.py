@@ -5,7 +5,7 @@ from typing import Any
 from fedfill.federation import inbox
 from fedfill.federation.run import Method, Run, Workshop
 from fedfill.federation.terms import NoFields
-from fedfill.methods import fedavg, validation
+from fedfill.methods import fedavg, stacking, validation
 from fedfill.methods.export import export_model
 from fedfill.methods.fedmgp import client as mgp_client
 from fedfill.methods.fedmgp import export as mgp_export
@@ -91,6 +91,8 @@ CLASSIFICATION = Method(
     initial_state=lambda run: GlobalState(run.classifier.weights()).to_message(),
     export=_export,
     unread=_unread,
+    together={fedavg.train: stacking.train_together},
+    stacks=stacking.stacks,
 )
 FEDMGP = Method(
     operations={

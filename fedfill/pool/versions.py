@@ -55,7 +55,9 @@ def keep_versions(folder: RunFolder, settings: HistorySettings, best: int | None
         logger.warning("The history is behind, and will catch up later. %s", error)
         return
     older = set(range(1, folder.rounds_done())) - {best}
-    for key in {round_file(n, CHECKPOINT_FILE) for n in older} & set(folder.files("rounds")):
+    keys = {round_file(number, CHECKPOINT_FILE) for number in older}
+    # On S3 one listing is quicker than many requests, and on a disk it is the other way round.
+    for key in keys & set(folder.files("rounds")) if folder.s3 else keys:
         folder.discard(key)
 
 
@@ -66,25 +68,28 @@ def record(folder: RunFolder, history: History) -> None:
         return
     latest = history.version() if recorded else Version({}, [])
     ledger, erased = Ledger(), erased_images(folder)
+    standing, versions = _store(folder, history, _standing(folder)), []
     for number in range(recorded + 1, done + 1):
         new = [pool_file(0), pool_file(number)]
         new += [round_file(number, name) for name in (MANIFEST_FILE, PROMPTS_FILE)]
         if folder.exists(CLIENTS_FOLDER):
             kept = folder.kept_by(folder.manifest(number).cohort)
             new += [key for key in kept if key not in latest.listing]
-        listing = _only(latest.listing, *GROWING) | _store(folder, history, new + _standing(folder))
+        listing = _only(latest.listing, *GROWING) | _store(folder, history, new) | standing
         for name in _store(folder, history, [round_file(number, CHECKPOINT_FILE)]).values():
             listing[CHECKPOINT_FILE] = name
         members = [m.id for m in ledger.advance(folder, number).pool() if m.id not in erased]
-        history.add(tag(number), latest := Version(listing, members))
+        versions.append((tag(number), latest := Version(listing, members)))
+    history.add(versions)
 
     results = [SUMMARY_FILE, *_inside(folder, MODEL_FOLDER)] if folder.finished() else []
     results += [key for key in _inside(folder, STINTS_FOLDER) if key not in latest.listing]
     results += _inside(folder, PROMOTED_FOLDER)
     listing = _only(latest.listing, *GROWING, CHECKPOINT_FILE)
-    listing |= _store(folder, history, _standing(folder) + results)
+    listing |= standing | _store(folder, history, results)
     if listing != latest.listing:
-        history.add(_subject(folder, history, listing, latest), replace(latest, listing=listing))
+        subject = _subject(folder, history, listing, latest)
+        history.add([(subject, replace(latest, listing=listing))])
 
 
 def _subject(folder: RunFolder, history: History, listing: Listing, latest: Version) -> str:

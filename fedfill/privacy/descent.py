@@ -45,7 +45,8 @@ def train_privately(
     from opacus.optimizers import DPOptimizer
 
     training, random = settings.training, np.random.default_rng(secrets.randbits(128))
-    network = classifier.network.train()
+    # vmap cannot tell whether a tensor has its channels last, which GroupNorm asks.
+    network = classifier.network.train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     descent = Descent(network, training, guidance.round, guidance.correction)
     noiser = DPOptimizer(
         descent.optimiser,
@@ -60,9 +61,9 @@ def train_privately(
     extras = guidance.deck and guidance.deck.batches(classifier, training.batch_size)
 
     def set_gradients(rows: NDArray[np.int64]) -> None:
-        images = classifier.blueprint.normalise(augment(classifier.images(pixels[rows])))
+        images = classifier.blueprint.normalise(augment(classifier.images(pixels, rows)))
         targets = torch.from_numpy(labels[rows]).to(classifier.device)
-        _set_gradient_of_each(network, images, targets, training.label_smoothing)
+        _set_gradient_of_each(network, images.contiguous(), targets, training.label_smoothing)
 
     for _ in range(steps.count):
         (rows,) = (random.random(len(labels)) < steps.sample_rate).nonzero()
@@ -77,7 +78,9 @@ def train_privately(
             noiser.signal_skip_step(place < len(chunks))
             noiser.pre_step()
         for parameter in noiser.params:
-            parameter.grad /= steps.sample_rate * len(labels)
+            # In the parameter's own layout, which the fused optimiser takes for granted.
+            mean = parameter.grad / (steps.sample_rate * len(labels))
+            parameter.grad = torch.empty_like(parameter).copy_(mean)
         if extras:  # they are public
             images, targets = next(extras)
             (guidance.deck_weight * synthetic_loss(classifier.apply(images), targets)).backward()

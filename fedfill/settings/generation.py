@@ -101,8 +101,8 @@ class GeneratorSettings(EndpointSettings):
     """Side of the drawn square in pixels. Without it, the model's own."""
     seconds: Annotated[float, Field(ge=0.01, le=30)] = 5.0
     """Length of a sound from a text-to-audio pipeline."""
-    batch_size: Count = 8
-    """Images drawn at once by diffusers. It is halved when GPU memory runs out."""
+    batch_size: Count | Literal["auto"] = "auto"
+    """Images drawn at once. `auto` is 8, or on CUDA 64. It is halved until it fits in memory."""
     attempts: Annotated[int, Field(ge=1, le=10)] = 3
     """Tries for an image that comes back blank, filtered or broken."""
     price_per_image: NonNegative | None = None
@@ -111,6 +111,10 @@ class GeneratorSettings(EndpointSettings):
     """The `s3://BUCKET/FOLDER` where `fedfill worker`s listen. Without it, this machine draws."""
     concurrency: Count = 1
     """Most batches that a run has with its workers at once."""
+
+    def batch_on(self, device_type: str) -> int:
+        automatic = 64 if device_type == "cuda" else 8
+        return automatic if self.batch_size == "auto" else self.batch_size
 
 
 class BudgetSettings(Section):

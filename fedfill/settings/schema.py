@@ -36,6 +36,7 @@ from fedfill.settings.section import (
     Text,
     Url,
 )
+from fedfill.settings.speed import DaskSettings, SpeedSettings
 
 SMALL_CNN = "small-cnn"
 SMALL_AUDIO = "small-audio"
@@ -153,6 +154,8 @@ class Settings(Section):
     """Where models run. `auto` prefers CUDA, then MPS."""
     subflows: bool = True
     """Show each round as a Prefect subflow. Turn it off for many tiny rounds."""
+    tasks: bool | Literal["auto"] = "auto"
+    """Record each step as a Prefect task. `auto` does, except without subflows and own server."""
     data: DataSettings = DataSettings()
     clients: ClientSettings = ClientSettings()
     sites: SiteSettings = SiteSettings()
@@ -178,6 +181,8 @@ class Settings(Section):
     promotion: PromotionSettings = PromotionSettings()
     scorer: ScorerSettings = ScorerSettings()
     history: HistorySettings = HistorySettings()
+    speed: SpeedSettings = SpeedSettings()
+    dask: DaskSettings = DaskSettings()
 
     @field_validator("format", mode="before")
     @classmethod
@@ -274,6 +279,17 @@ class Settings(Section):
         if unfit and self.exchanges_prompts:
             raise ValueError(f"{unfit} does not go with {self.method}")
         return self
+
+    @property
+    def reaches_out(self) -> bool:
+        """Whether clients run on other machines."""
+        return bool(self.sites.exchange or self.dask.address)
+
+    @property
+    def draws_on_cluster(self) -> bool:
+        own = self.generator
+        by_diffusers = own.backend == "diffusers" and not (own.gallery or own.code or own.queue)
+        return bool(self.dask.address) and self.generates and by_diffusers
 
     @property
     def uses_group_norm(self) -> bool:

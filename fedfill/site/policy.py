@@ -7,6 +7,7 @@ from fedfill.settings.hpfl import HpflSettings
 from fedfill.settings.privacy import Delta, Epsilon, PrivacySettings
 from fedfill.settings.prompt_learning import FedMgpSettings
 from fedfill.settings.section import Count, ImportPath, NonNegative, Section, Text
+from fedfill.settings.speed import SpeedSettings
 
 # What a coordinator may choose among, where the site has named no model of its own.
 KNOWN_CAPTIONERS = (CaptionerSettings().model, "pocket:captioner")
@@ -98,6 +99,7 @@ class Policy(Section):
     max_megabytes: Count = 2000
     """Largest message to accept."""
     captions: CaptionPolicy = CaptionPolicy()
+    speed: SpeedSettings = SpeedSettings()
     privacy: PrivacyPolicy = PrivacyPolicy()
     markers: MarkerPolicy = MarkerPolicy()
     language_model: LanguageModelPolicy = LanguageModelPolicy()

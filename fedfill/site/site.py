@@ -173,7 +173,7 @@ class Site:
             network = build_network(blueprint, pretrained=False, code=self._policy.model_code)
         except InputError as error:
             raise RefusalError("model", str(error)) from None
-        return Classifier(blueprint, network.to(self._device), self._device)
+        return Classifier(blueprint, network.to(self._device), self._device, self._policy.speed)
 
     def _captioner_for(self, terms: Terms) -> tuple[Captioner | None, Silence | None]:
         if terms.captioner is None:

@@ -50,7 +50,8 @@ class Message:
 
     def to_bytes(self) -> bytes:
         header = json.dumps({"format": FORMAT, "fields": self.fields})
-        return safetensors.torch.save(self.tensors, {HEADER_KEY: header})
+        tensors = {name: tensor.contiguous() for name, tensor in self.tensors.items()}
+        return safetensors.torch.save(tensors, {HEADER_KEY: header})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:

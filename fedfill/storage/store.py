@@ -52,7 +52,12 @@ class Store:
         return cls(f"{PREFIX}{bucket}/{key}")
 
     def __truediv__(self, key: str) -> "Store":
-        return Store(posixpath.join(self.url, key), self.s3)
+        inside = Store.__new__(
+            Store
+        )  # thousands are made in a round, and need not look anything up
+        inside.url, inside.s3 = posixpath.join(self.url, key), self.s3
+        inside._files, inside._root = self._files, self._path(key)
+        return inside
 
     @property
     def name(self) -> str:

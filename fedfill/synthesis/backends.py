@@ -6,11 +6,13 @@ import torch
 
 from fedfill.cancellation import Cancellation
 from fedfill.data.classes import ClassMap
+from fedfill.hardware import all_like
 from fedfill.settings import Settings
 from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
 from fedfill.synthesis.chat import ChatModel
 from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
 from fedfill.synthesis.generators.drawing import Generator
+from fedfill.synthesis.generators.several import Several
 from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.writing import PromptWriter
 from fedfill.synthesis.scorer import ClipScorer
@@ -89,7 +91,7 @@ class Backends:
         if settings.code:
             from fedfill.synthesis.generators.own import OwnGenerator
 
-            return OwnGenerator(settings.code, settings.batch_size)
+            return OwnGenerator(settings.code, settings.batch_on("cpu"))
         if settings.queue:
             from fedfill.synthesis.generators.workers import Workers
 
@@ -104,4 +106,6 @@ class Backends:
             return Speech(self._settings.speech)
         from fedfill.synthesis.generators.sounds import PIPELINES
 
-        return PIPELINES[self._settings.data.kind](settings, self._device)
+        pipeline, speed = PIPELINES[self._settings.data.kind], self._settings.speed
+        copies = [pipeline(settings, device, speed=speed) for device in all_like(self._device)]
+        return Several(copies) if copies[1:] else copies[0]

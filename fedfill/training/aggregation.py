@@ -1,8 +1,11 @@
 """From the clients' weights to the next global model."""
 
+import math
 from collections.abc import Collection, Iterable
 
+import numpy as np
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from fedfill.settings.learning import ServerSettings
 from fedfill.training.classifier import Weights
@@ -22,24 +25,28 @@ def find_fault(update: Weights, expected: Weights) -> str | None:
             return f"{name} has shape {tuple(got.shape)}, not {tuple(wanted.shape)}"
         if got.dtype != wanted.dtype:
             return f"{name} is {got.dtype}, not {wanted.dtype}"
-        if not got.isfinite().all():
+    # NumPy's calls cost less, and with a hundred tiny updates that is most of the time.
+    for name in expected:
+        values = update[name].numpy()
+        if not np.isfinite(values).all():
             return f"{name} holds NaN or infinity"
-        if name.endswith("running_var") and (got < 0).any():
+        if name.endswith("running_var") and values.min() < 0:
             return f"{name} is negative"
     return None
 
 
 def weighted_mean(updates: Iterable[tuple[Weights, float]]) -> Weights:
-    """Average parameters and buffers, holding one update at a time."""
+    """Average parameters and buffers as a running sum, holding one update at a time."""
     sums: Weights = {}
-    dtypes: dict[str, torch.dtype] = {}
     total = 0.0
     for weights, count in updates:
+        if not total:
+            first = weights
+            sums = {name: torch.zeros(t.shape, dtype=torch.float64) for name, t in first.items()}
         total += count
-        for name, tensor in weights.items():
-            sums[name] = sums.get(name, 0) + count * tensor.double()
-            dtypes[name] = tensor.dtype
-    return {name: _cast(summed / total, dtypes[name]) for name, summed in sums.items()}
+        if sums:
+            torch._foreach_add_(list(sums.values()), [weights[name] for name in sums], alpha=count)
+    return {name: _cast(summed.div_(total), first[name].dtype) for name, summed in sums.items()}
 
 
 def server_step(
@@ -82,11 +89,14 @@ def gradient_diversity(
     updates: Iterable[Weights], start: Weights, parameters: Collection[str]
 ) -> float | None:
     """The steps' summed squares over the square of their sum. It is lower where clients agree."""
-    squares, total = 0.0, torch.zeros(())
+    origin = parameters_to_vector(start[name] for name in parameters)
+    squares, total = 0.0, torch.zeros_like(origin)
     for weights in updates:
-        step = torch.cat([(weights[name] - start[name]).double().flatten() for name in parameters])
-        squares, total = squares + float(step.square().sum()), total + step
-    return squares / square if (square := float(total.square().sum())) else None
+        step = parameters_to_vector(weights[name] for name in parameters).sub_(origin)
+        squares += float(step.dot(step))
+        total += step
+    square = float(total.dot(total))
+    return squares / square if square and math.isfinite(squares + square) else None
 
 
 def blend(start: Weights, end: Weights, share: float) -> Weights:

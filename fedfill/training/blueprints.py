@@ -34,6 +34,8 @@ class OfImages(Plan):
         return Images(self.image_size)
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
+        if len({*self.mean}) == len({*self.std}) == 1:  # much quicker with channels last
+            return (images - self.mean[0]) / self.std[0]
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
         return (images - mean) / std
 

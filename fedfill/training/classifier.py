@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,20 +10,21 @@ import torch
 from torch import nn
 
 from fedfill.data.classes import ClassMap
-from fedfill.data.images import Pixels
-from fedfill.data.pixel_view import AnyPixels
+from fedfill.data.pixel_view import AnyPixels, Rows
 from fedfill.errors import InputError
 from fedfill.seeds import derive_seed
 from fedfill.settings.learning import Augmentation
 from fedfill.settings.schema import Settings
+from fedfill.settings.speed import SpeedSettings
+from fedfill.training import acceleration
 from fedfill.training.audio_augmentation import AudioAugmenter
 from fedfill.training.augmentation import Augmenter
 from fedfill.training.blueprints import AudioBlueprint, Blueprint, ImageBlueprint, blueprint_of
-from fedfill.training.networks import build_network, head_of
+from fedfill.training.networks import build_network, head_of, takes_channels_last
 
 Weights = dict[str, torch.Tensor]
 
-EVALUATION_BATCH = 128
+EVALUATION_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Classifier:
     blueprint: Blueprint
     network: nn.Module
     device: torch.device
+    speed: SpeedSettings = field(default_factory=SpeedSettings)
 
     @classmethod
     def initial(cls, settings: Settings, classes: ClassMap, device: torch.device) -> Self:
@@ -44,17 +46,22 @@ class Classifier:
             if blueprint.architecture.startswith(("local-dir:", "hf-hub:")):
                 stated["architecture"] = published["architecture"]  # the export must stand alone
             blueprint = ImageBlueprint.model_validate(blueprint.model_dump() | stated)
-        return cls(blueprint, network.to(device), device)
+        return cls(blueprint, network.to(device), device, settings.speed)
 
-    def with_weights(self, weights: Weights) -> "Classifier":
+    def with_weights(self, weights: Weights, device: torch.device | None = None) -> "Classifier":
         """A copy that the caller may train."""
         network = copy.deepcopy(self.network)
         network.load_state_dict(weights)
-        return Classifier(self.blueprint, network, self.device)
+        if device in (None, self.device):
+            return replace(self, network=network)
+        return replace(self, network=network.to(device), device=device or self.device)
 
     def weights(self) -> Weights:
         state = self.network.state_dict()
-        return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state.items()}
+        plain = torch.contiguous_format
+        return {
+            name: each.to("cpu", copy=True, memory_format=plain) for name, each in state.items()
+        }
 
     def head(self) -> list[nn.Parameter]:
         head = head_of(self.network)
@@ -79,9 +86,10 @@ class Classifier:
     def parameter_names(self) -> list[str]:
         return [name for name, _ in self.network.named_parameters()]
 
-    def images(self, pixels: Pixels) -> torch.Tensor:
+    def images(self, pixels: AnyPixels, rows: slice | Rows = slice(None)) -> torch.Tensor:
         """On the device, with channels first and values from 0 to 1."""
-        return torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2).contiguous() / 255
+        images = acceleration.fetch(pixels, rows, self.device).permute(0, 3, 1, 2)
+        return (images if takes_channels_last(self.blueprint) else images.contiguous()) / 255
 
     def augmenter(
         self, settings: Augmentation, random: np.random.Generator
@@ -89,16 +97,21 @@ class Classifier:
         is_audio = isinstance(self.blueprint, AudioBlueprint)
         return AudioAugmenter(settings, random) if is_audio else Augmenter(settings, random)
 
-    def apply(self, images: torch.Tensor) -> torch.Tensor:
-        return self.network(self.blueprint.normalise(images))
+    def apply(self, images: torch.Tensor, mixed: bool = False) -> torch.Tensor:
+        """Scoring is never in `mixed` precision, so that a model scores alike on any device."""
+        images = self.blueprint.normalise(images)
+        if not mixed:
+            return self.network(images)
+        with acceleration.autocast(self.speed, self.device):
+            return self.network(images).float()
 
-    def forward(self, pixels: Pixels) -> torch.Tensor:
-        return self.apply(self.images(pixels))
+    def forward(self, pixels: AnyPixels, rows: slice | Rows = slice(None)) -> torch.Tensor:
+        return self.apply(self.images(pixels, rows))
 
     def logits(self, pixels: AnyPixels) -> torch.Tensor:
         """Logits in evaluation mode, on the CPU."""
         self.network.eval()
         starts = range(0, len(pixels), EVALUATION_BATCH)
         with torch.no_grad():
-            parts = [self.forward(pixels[i : i + EVALUATION_BATCH]).cpu() for i in starts]
+            parts = [self.forward(pixels, slice(i, i + EVALUATION_BATCH)).cpu() for i in starts]
         return torch.cat(parts) if parts else torch.empty(0, len(self.blueprint.classes))

@@ -12,16 +12,22 @@ from fedfill.training.classifier import Weights
 
 class Descent:
     def __init__(
-        self, network: nn.Module, settings: TrainingSettings, number: int, correction: Weights
+        self,
+        network: nn.Module,
+        settings: TrainingSettings,
+        number: int,
+        correction: Weights,
+        scaler: torch.GradScaler | None = None,
     ) -> None:
         """For round `number`. The correction is added to every gradient."""
         self._settings, self._parameters = settings, dict(network.named_parameters())
-        self._decay = settings.weight_decay * settings.weight_decay_factor ** (number - 1)
+        self._decay = weight_decay(settings, number)
         self.optimiser = torch.optim.SGD(
             network.parameters(),
             lr=learning_rate(settings, number),
             momentum=settings.momentum,
             weight_decay=0 if settings.clip_decay else self._decay,
+            fused=True,
         )
         self._pull = settings.proximal + settings.dynamic
         self._start = _copy(self._parameters) if self._pull else {}
@@ -29,23 +35,35 @@ class Descent:
         self._sums = {
             n: torch.zeros_like(p) for n, p in self._parameters.items() if settings.control
         }
-        self._steps = 0
+        self._steps, self._scaler = 0, scaler
 
     def step(self, loss: torch.Tensor) -> None:
         self.optimiser.zero_grad()
-        loss.backward()
-        self.apply()
+        if not self._scaler:
+            loss.backward()
+            self.apply()
+            return
+        self._scaler.scale(loss).backward()
+        self._scaler.unscale_(self.optimiser)
+        gradients = [each.grad for each in self._parameters.values() if each.grad is not None]
+        if nn.utils.get_total_norm(gradients).isfinite():  # else the scale is lowered instead
+            self.apply()
+        self._scaler.update()
 
     def apply(self) -> None:
         """Step by the gradients as they stand."""
-        with torch.no_grad():
-            self._amend_gradients()
+        if self._settings.clip_norm or self._sums or self._pull or self._correction:
+            with torch.no_grad():
+                self._amend_gradients()
         self.optimiser.step()
         self._steps += 1
 
     def mean_gradient(self) -> Weights:
         """Of the loss alone. Without momentum it equals SCAFFOLD's second form of the control."""
-        return {name: (total / self._steps).cpu() for name, total in self._sums.items()}
+        return {
+            name: (total / max(1, self._steps)).cpu().contiguous()
+            for name, total in self._sums.items()
+        }
 
     def _amend_gradients(self) -> None:
         settings = self._settings
@@ -69,6 +87,10 @@ def learning_rate(settings: TrainingSettings, number: int) -> float:
         return settings.learning_rate
     left = (1 + math.cos(math.pi * min(1, (number - 1) / settings.decay_rounds))) / 2
     return settings.learning_rate * (settings.final_share + (1 - settings.final_share) * left)
+
+
+def weight_decay(settings: TrainingSettings, number: int) -> float:
+    return settings.weight_decay * settings.weight_decay_factor ** (number - 1)
 
 
 def _copy(tensors: Mapping[str, torch.Tensor]) -> Weights:

@@ -10,6 +10,7 @@ from torch.nn import functional
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.seeds import derive_seed
 from fedfill.settings.learning import TrainingSettings, TuningSettings
+from fedfill.training.acceleration import loss_scaler
 from fedfill.training.batches import seeded_dropout, set_training_mode, shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
@@ -37,32 +38,42 @@ def train_locally(
 ) -> Weights:
     """Train `classifier` in place. Returns the mean gradient, where SCAFFOLD needs it."""
     guidance, network = guidance or Guidance(), classifier.network
-    descent = Descent(network, training, guidance.round, guidance.correction)
+    scaler = loss_scaler(classifier.speed, classifier.device)
+    descent = Descent(network, training, guidance.round, guidance.correction, scaler)
+    if classifier.speed.compile:
+        network.compile(dynamic=True)
     offsets = logit_offsets(labels, len(classifier.blueprint.classes), tuning).to(classifier.device)
     random = np.random.default_rng(seed)
     changes = np.random.default_rng(derive_seed(seed, "augment"))
     augment = classifier.augmenter(training.augmentation, changes)
-    frozen = training.freeze_norm_after is not None and guidance.round > training.freeze_norm_after
+    frozen = norm_is_frozen(training, guidance.round)
     extras = guidance.deck and guidance.deck.batches(classifier, training.batch_size)
 
-    def loss(rows: NDArray[np.int64]) -> torch.Tensor:
-        images, count = augment(classifier.images(pixels[rows])), len(rows)
-        targets = torch.from_numpy(labels[rows]).to(classifier.device)
-        drawn, drawn_targets = next(extras) if extras else (images[:0], targets[:0])
-        logits = classifier.apply(torch.cat([images, drawn]))
-        real = functional.cross_entropy(
-            logits[:count] + offsets, targets, label_smoothing=training.label_smoothing
-        )
-        if not extras:
-            return real
-        return real + guidance.deck_weight * synthetic_loss(logits[count:], drawn_targets)
+    def real_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        adjusted = logits + offsets if tuning.enabled else logits
+        return functional.cross_entropy(adjusted, targets, label_smoothing=training.label_smoothing)
 
+    def loss(rows: NDArray[np.int64]) -> torch.Tensor:
+        images, count = augment(classifier.images(pixels, rows)), len(rows)
+        targets = torch.from_numpy(labels[rows]).to(classifier.device)
+        if not extras:
+            return real_loss(classifier.apply(images, mixed=True), targets)
+        drawn, drawn_targets = next(extras)
+        logits = classifier.apply(torch.cat([images, drawn]), mixed=True)
+        synthetic = guidance.deck_weight * synthetic_loss(logits[count:], drawn_targets)
+        return real_loss(logits[:count], targets) + synthetic
+
+    # No batch is of one image unless all are.
+    set_training_mode(network, min(len(labels), training.batch_size), frozen)
     with seeded_dropout(classifier, seed):
         for _ in range(training.epochs):
             for rows in shuffled_batches(len(labels), training.batch_size, random):
-                set_training_mode(network, len(rows), frozen)
                 descent.step(loss(rows))
     return descent.mean_gradient()
+
+
+def norm_is_frozen(training: TrainingSettings, number: int) -> bool:
+    return training.freeze_norm_after is not None and number > training.freeze_norm_after
 
 
 def logit_offsets(labels: NDArray[np.int64], classes: int, tuning: TuningSettings) -> torch.Tensor:

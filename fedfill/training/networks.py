@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,17 +16,19 @@ from fedfill.training.audio_network import SmallAudio
 from fedfill.training.blueprints import AudioBlueprint, Blueprint, ClipBlueprint, ImageBlueprint
 from fedfill.training.prompted_clip import PromptedClip
 
+SMALL_CNN_WIDTHS = (3, 16, 32, 64)
+
 
 class SmallCnn(nn.Module):
     def __init__(self, classes: int, image_size: int) -> None:
         super().__init__()
         layers: OrderedDict[str, nn.Module] = OrderedDict()
-        for index, (before, after) in enumerate(((3, 16), (16, 32), (32, 64))):
+        for index, (before, after) in enumerate(pairwise(SMALL_CNN_WIDTHS)):
             layers[f"conv{index}"] = nn.Conv2d(before, after, 3, stride=2, padding=1)
             layers[f"norm{index}"] = nn.BatchNorm2d(after)
-            layers[f"relu{index}"] = nn.ReLU()
+            layers[f"relu{index}"] = nn.ReLU(inplace=True)
         self.features = nn.Sequential(layers)
-        self.head = nn.Linear(64 * math.ceil(image_size / 8) ** 2, classes)
+        self.head = nn.Linear(SMALL_CNN_WIDTHS[-1] * math.ceil(image_size / 8) ** 2, classes)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.features(images).flatten(1))
@@ -49,7 +52,18 @@ def build_network(blueprint: Blueprint, pretrained: bool, code: str | None = Non
         network = _timm_network(blueprint, pretrained)
     if blueprint.group_norm:
         _use_group_norm(network)
+    if takes_channels_last(blueprint):
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network
+
+
+def takes_channels_last(blueprint: Blueprint) -> bool:
+    """Pixels are stored so, and convolutions are quicker so. A user's own code may not bear it."""
+    return blueprint.kind == "image-classifier" and not blueprint.own_code
+
+
+def norm_groups(channels: int) -> int:
+    return math.gcd(channels, 8)
 
 
 def head_of(network: nn.Module) -> Any:
@@ -102,7 +116,7 @@ def _use_group_norm(module: nn.Module) -> None:
         if not isinstance(child, nn.BatchNorm2d):
             _use_group_norm(child)
             continue
-        norm = nn.GroupNorm(math.gcd(child.num_features, 8), child.num_features)
+        norm = nn.GroupNorm(norm_groups(child.num_features), child.num_features)
         norm.weight, norm.bias = child.weight, child.bias
         # timm folds the activation into some of its BatchNorm layers.
         activation = getattr(child, "act", None)

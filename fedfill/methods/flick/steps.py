@@ -107,7 +107,7 @@ def update_pool(at: Round, decision_key: str, script_key: str, supply_key: str) 
 
 def fine_tune(at: Round, candidate_key: str, update_key: str) -> str:
     run, candidate = at.run, at.load(candidate_key, Candidate)
-    if candidate.skipped or not run.settings.flick.fine_tune:
+    if candidate.skipped:
         return candidate_key
     with at.step("fine-tune"):
         pixels, labels = run.pool_pixels(at.load(update_key, Update).pool)

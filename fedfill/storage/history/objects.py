@@ -1,11 +1,11 @@
 """The DVC side of a history: files kept once by their content, and the pointer that lists them."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from dvc_data.hashfile.tree import Tree
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from fedfill.errors import InputError
@@ -76,7 +76,9 @@ class Objects:
             else:
                 outputs[top] = name
         for top, inside in folders.items():
-            outputs[top] = self.put(Tree.from_list(inside).as_bytes(), FOLDER_MARK)
+            # As DVC writes it. Its own class for that takes longer than a tiny round.
+            ordered = sorted(inside, key=lambda each: each["relpath"])
+            outputs[top] = self.put(json.dumps(ordered, sort_keys=True).encode(), FOLDER_MARK)
         outs = [{"path": path, "md5": outputs[path], "hash": "md5"} for path in sorted(outputs)]
         return dump_yaml({"outs": outs})
 

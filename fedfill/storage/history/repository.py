@@ -111,8 +111,10 @@ class History:
                 return content
         raise InputError(f"Neither {self._store.url} nor a remote has an intact copy of {path}.")
 
-    def add(self, subject: str, version: Version) -> None:
-        self.git.write([self._commit(subject, int(time.time()), version)], self.git.head())
+    def add(self, versions: Iterable[tuple[str, Version]]) -> None:
+        """Each with its subject."""
+        if commits := [self._commit(subject, int(time.time()), each) for subject, each in versions]:
+            self.git.write(commits, self.git.head())
 
     def rewrite(self, change: Callable[[Version], Version]) -> None:
         """Replace every version, and bring each up to the present remotes."""

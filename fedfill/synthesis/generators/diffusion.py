@@ -11,18 +11,24 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedfill.errors import InputError
-from fedfill.model_files import loading, revision
+from fedfill.model_files import loading
 from fedfill.settings.generation import GeneratorSettings
-from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
+from fedfill.settings.speed import SpeedSettings
+from fedfill.synthesis.generators.drawing import Drawing, Order, origin_of
 
 
 class Diffusion:
     concurrency = 1
+    kind = "image"
     makes = "pictures"
     size_parameters = ("height", "width")
 
     def __init__(
-        self, settings: GeneratorSettings, device: torch.device, commit: str | None = None
+        self,
+        settings: GeneratorSettings,
+        device: torch.device,
+        commit: str | None = None,
+        speed: SpeedSettings | None = None,
     ) -> None:
         dtype = torch.float32 if device.type == "cpu" else torch.float16
         with loading("generator.model", settings.model) as location:
@@ -34,15 +40,19 @@ class Diffusion:
         if "prompt" not in parameters or not self._sizes:
             raise InputError(f"generator.model: {settings.model} makes no {self.makes} from text.")
         self.pipeline.set_progress_bar_config(disable=True)
-        self.batch_size = self._fitting_batch = settings.batch_size
-        self.origin = Origin(
-            backend="diffusers",
-            model=settings.model,
-            revision=commit or revision(settings.model, "model_index.json"),
-            steps=settings.steps,
-            guidance=settings.guidance,
-            size=settings.size,
-        )
+        self.batch_size = self._fitting_batch = settings.batch_on(device.type)
+        self.origin = origin_of(settings, self.kind, commit)
+        self._tune(device, speed or SpeedSettings())
+
+    def _tune(self, device: torch.device, speed: SpeedSettings) -> None:
+        parts = self.pipeline.components
+        if device.type == "cuda" and self.kind == "image":
+            for name in parts.keys() & {"unet", "vae"}:
+                parts[name].to(memory_format=torch.channels_last)
+            if hasattr(parts.get("vae"), "enable_slicing"):
+                parts["vae"].enable_slicing()  # decoding a whole batch would set the limit
+        for name in parts.keys() & {"unet", "transformer"} if speed.compile else ():
+            parts[name].compile()
 
     def fits(self, prompt: str) -> bool:
         tokenizer = self.pipeline.tokenizer

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
@@ -13,11 +15,14 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from fedfill.data import audio
 from fedfill.data.entry import UnreadableError
 from fedfill.data.images import to_png
+from fedfill.model_files import loading, revision
 from fedfill.seeds import derive_seed
+from fedfill.settings.generation import GeneratorSettings
 from fedfill.synthesis.cache import Cache
 from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.writing import Prompt
 
+PIPELINE_INDEX = "model_index.json"
 NO_WORKER = "no worker answered"  # the one fault that costs nothing
 
 
@@ -31,6 +36,18 @@ class Origin(BaseModel):
     guidance: float | None = None
     size: int | None = None
     seconds: float | None = None
+
+
+def origin_of(settings: GeneratorSettings, kind: str, commit: str | None = None) -> Origin:
+    """Of a diffusers pipeline, which need not be loaded."""
+    with loading("generator.model", settings.model) as location:
+        if not commit and not Path(location).is_dir():
+            hf_hub_download(location, PIPELINE_INDEX)
+    numbers = settings.model_dump(
+        include={"steps", "guidance", "seconds" if kind == "audio" else "size"}
+    )
+    commit = commit or revision(settings.model, PIPELINE_INDEX)
+    return Origin(backend="diffusers", model=settings.model, revision=commit, **numbers)
 
 
 class Manner(BaseModel):

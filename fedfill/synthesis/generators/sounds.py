@@ -2,23 +2,15 @@
 
 from collections.abc import Sequence
 
-import torch
-
-from fedfill.settings.generation import GeneratorSettings
 from fedfill.settings.schema import KindName
 from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.generators.drawing import Drawing, Order
 
 
 class SoundDiffusion(Diffusion):
+    kind = "audio"
     makes = "sound"
     size_parameters = ("audio_length_in_s", "audio_end_in_s")
-
-    def __init__(
-        self, settings: GeneratorSettings, device: torch.device, commit: str | None = None
-    ) -> None:
-        super().__init__(settings, device, commit)
-        self.origin.size, self.origin.seconds = None, settings.seconds
 
     def _draw_batch(self, orders: Sequence[Order]) -> list[Drawing]:
         output = self._call(orders, self.origin.seconds)

@@ -8,6 +8,7 @@ from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 from fedfill.synthesis.generators.diffusion import Diffusion
+from fedfill.synthesis.generators.drawing import Drawing
 from fedfill.synthesis.generators.job import DRAW, Job, Pictures
 from fedfill.synthesis.naming import ClassFinder
 
@@ -25,7 +26,12 @@ class Worker:
     def respond(self, call: Call, request: Message) -> Message:
         if call.operation != DRAW:
             raise RefusalError("call", "A worker only draws.")
-        job, diffusion = Job.model_validate(request.fields), self._diffusion
+        drawings = self.draw(Job.model_validate(request.fields))
+        logger.info("Drew %d images.", len(drawings))
+        return Pictures(drawings=drawings).to_message()
+
+    def draw(self, job: Job) -> list[Drawing]:
+        diffusion = self._diffusion
         wanted, own = job.origin, diffusion.origin
         if (wanted.model, wanted.revision) != (own.model, own.revision):
             raise RefusalError(
@@ -40,5 +46,4 @@ class Worker:
         drawings = diffusion.draw(job.orders)
         for order, drawing in zip(job.orders, drawings, strict=True):
             drawing.prompt = order.prompt
-        logger.info("Drew %d images.", len(drawings))
-        return Pictures(drawings=drawings).to_message()
+        return drawings

@@ -32,7 +32,7 @@ class Workers:
         self, queue: str, run: Settings, classes: ClassMap, cancellation: Cancellation
     ) -> None:
         settings, self._medium = run.generator, medium_of(run)
-        self.batch_size, self.concurrency = settings.batch_size, settings.concurrency
+        self.batch_size, self.concurrency = settings.batch_on("cpu"), settings.concurrency
         self._members = Members(Store.at(queue), settings.timeout, settings.timeout)
         self._classes, self._cancellation = classes, cancellation
         self._caller = secrets.token_hex(8)

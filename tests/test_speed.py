@@ -1,0 +1,139 @@
+"""What makes fedfill quick changes no result beyond rounding. The figures are in benchmarks/."""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from fedfill import hardware
+from fedfill.data.classes import ClassMap
+from fedfill.data.images import decode
+from fedfill.data.pixel_view import PixelView
+from fedfill.methods import stacking
+from fedfill.settings import resolve
+from fedfill.storage.run_folder import RunFolder
+from fedfill.synthesis.generators.diffusion import Diffusion
+from fedfill.synthesis.generators.drawing import Order
+from fedfill.synthesis.generators.several import Several
+from fedfill.training import acceleration, local
+from fedfill.training.classifier import Classifier
+from fedfill.training.stacked import Lesson, train_stacked
+from tests.helpers import weights_of
+
+CLASSES = ClassMap(names=("zero", "one", "seven"))
+CPU = torch.device("cpu")
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+TINY = ("clients.count=24", "clients.per_round=20", "clients.partition=iid", "rounds=3")
+
+
+@pytest.fixture(scope="module")
+def lessons(digits):
+    pixels = np.stack([decode(each.content) for each in digits])
+    labels = CLASSES.indices([each.label for each in digits], "")
+    shares = np.random.default_rng(0).permutation(len(digits)).reshape(4, -1)
+    return [Lesson(PixelView(pixels, rows), labels[rows], seed) for seed, rows in enumerate(shares)]
+
+
+def trained(settings, lesson, device=CPU):
+    classifier = Classifier.initial(settings, CLASSES, device)
+    training, tuning = settings.training, settings.tuning
+    local.train_locally(classifier, lesson.pixels, lesson.labels, training, tuning, lesson.seed)
+    return classifier
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        "fedavg",
+        "fedavg training.freeze_norm_after=0",
+        "tuned training.control=0 training.clip_norm=0.5",
+    ],
+)
+def test_clients_in_a_stack_end_as_they_would_alone(lessons, chosen):
+    recipe, *assignments = chosen.split()
+    settings = resolve(["demo", recipe], None, ["training.batch_size=20", *assignments])
+    first = Classifier.initial(settings, CLASSES, CPU)
+    together = train_stacked(first, first.weights(), lessons, settings.training, settings.tuning, 1)
+    for lesson, weights in zip(lessons, together, strict=True):
+        torch.testing.assert_close(weights, trained(settings, lesson).weights(), atol=2e-4, rtol=0)
+
+
+def test_stacked_runs_repeat_and_resume_whatever_runs_the_tasks(train, tmp_path, monkeypatch):
+    sizes, original = [], stacking.train_stacked
+    monkeypatch.setattr(
+        stacking, "train_stacked", lambda *a: sizes.append(len(a[2])) or original(*a)
+    )
+    tiny = [*TINY, "clients.within_domains=false"]
+    train(tmp_path / "whole", *tiny, "workers=3", recipe="fedavg")
+    assert max(sizes) >= stacking.FEWEST
+    train(tmp_path / "parts", *tiny, "rounds=1", "workers=1", recipe="fedavg")
+    train(tmp_path / "parts", *tiny, "workers=1", "tasks=true", recipe="fedavg")
+    assert weights_of(tmp_path / "parts") == weights_of(tmp_path / "whole")
+    assert all(len(each.cohort) == 20 for each in RunFolder(tmp_path / "whole").manifests())
+
+
+@pytest.mark.parametrize(
+    ("device", "assignment", "dtype"),
+    [
+        ("cpu", "speed.precision=bfloat16", torch.bfloat16),
+        ("cpu", "speed.precision=auto", torch.float16),  # as on a GPU that lacks bfloat16
+        pytest.param("cuda", "speed.precision=auto", None, marks=CUDA),
+        pytest.param("cuda", "speed.compile=true", None, marks=CUDA),
+    ],
+)
+def test_mixed_precision_learns_and_keeps_weights_in_float32(
+    lessons, monkeypatch, device, assignment, dtype
+):
+    if dtype == torch.float16:
+        monkeypatch.setattr(acceleration, "reduced_precision", lambda *_: dtype)
+    given = ["training.epochs=6", "training.batch_size=12"]
+    settings = resolve(["demo", "fedavg"], None, [*given, assignment])
+    mixed = trained(settings, lessons[0], torch.device(device))
+    monkeypatch.undo()
+    plain = trained(resolve(["demo", "fedavg"], None, given), lessons[0])
+    assert (mixed.logits(lessons[0].pixels).argmax(1).numpy() == lessons[0].labels).mean() > 0.8
+    assert mixed.weights()["head.weight"].dtype == torch.float32
+    assert not torch.equal(mixed.weights()["head.weight"], plain.weights()["head.weight"])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
+def test_pixels_on_the_device_are_the_same_pixels(lessons, monkeypatch, device):
+    monkeypatch.setattr(acceleration, "UPLOAD_ROWS", 50)
+    view, device, rows = lessons[0].pixels, torch.device(device), np.array([3, 1])
+    assert np.array_equal(acceleration.upload(view.whole, device).cpu(), view.whole)
+    assert np.array_equal(acceleration.fetch(view, rows, device).cpu(), view[rows])
+
+
+def test_clients_and_batches_go_to_the_gpu_that_is_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    cuda = torch.device("cuda")
+    with hardware.least_busy(cuda) as first, hardware.least_busy(cuda) as second:
+        assert (first.index, second.index) == (0, 1)
+    copies = [Diffusion(resolve(["demo"]).generator, CPU) for _ in range(2)]
+    orders, both = (
+        [Order(label="", prompt="a red one", seed=1, serial=0)],
+        threading.Barrier(2, timeout=60),
+    )
+    expected, drawn = copies[0].draw(orders), []
+    for each in copies:
+        each.draw = lambda orders, draw=each.draw: (both.wait(), draw(orders))[1]
+    several = Several(copies)
+    other = threading.Thread(target=lambda: drawn.append(several.draw(orders)))
+    other.start()
+    drawn.append(several.draw(orders))
+    other.join()
+    assert drawn == [expected, expected]
+
+
+def test_help_and_settings_errors_load_no_heavy_library():
+    script = (
+        "import sys, fedfill_cli.main as cli\n"
+        "sys.argv = 'fedfill run --preset demo --set ronuds=3 --out unused'.split()\n"
+        "try: cli.main()\n"
+        "finally: print(*{'torch', 'prefect', 'numpy', 'pandas', 'dvc'} & set(sys.modules))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (2, "")
