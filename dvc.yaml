@@ -23,22 +23,25 @@ stages:
       - fedfill/methods/global_state.py
       - fedfill/methods/memory.py
       - fedfill/methods/registry.py
+      - fedfill/methods/screening.py
+      - fedfill/methods/stacking.py
       - fedfill/methods/validation.py
       - fedfill/pool
+      - fedfill/privacy
       - fedfill/seeds.py
       - fedfill/settings
       - fedfill/storage
       - fedfill/training
       - flows
       - tasks
-    params: [seed, rounds, threads, device, data, clients, model, training, server, stopping]
+    params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping]
     outs:
       - runs/fedavg: {persist: true, desc: Plain federated averaging}
 
   train-tuned:
     cmd: fedfill run --preset tuned --params params.yaml --set-aside --out runs/tuned
     deps: *baseline-deps
-    params: [seed, rounds, threads, device, data, clients, model, training, server, stopping,
+    params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
       tuning, recipes.tuned]
     outs:
       - runs/tuned: {persist: true, desc: The strongest baseline without synthetic data}
@@ -55,6 +58,7 @@ stages:
       - fedfill/pocket_models/captioner
       - fedfill/pocket_models/diffusion
       - fedfill/pool
+      - fedfill/privacy
       - fedfill/seeds.py
       - fedfill/settings
       - fedfill/storage
@@ -62,7 +66,7 @@ stages:
       - fedfill/training
       - flows
       - tasks
-    params: [seed, rounds, threads, device, data, clients, model, training, server, stopping,
+    params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
       flick, captioner, prompts, embedder, generator, budget]
     outs:
       - runs/flick: {persist: true, desc: "Flick, with its pool of synthetic images"}
@@ -70,7 +74,7 @@ stages:
   train-best:
     cmd: fedfill run --preset best --params params.yaml --set-aside --out runs/best
     deps: *generating-deps
-    params: [seed, rounds, threads, device, data, clients, model, training, server, stopping,
+    params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
       tuning, recipes.tuned, recipes.best, warm_start, captioner, prompts, generator, budget]
     outs:
       - runs/best: {persist: true, desc: "Tuned, with a warm start and rehearsals"}

@@ -79,6 +79,14 @@ generator:
   guidance: 2.0
   batch_size: 50
 
+fedmgp:
+  model: pocket:clip
+
+privacy:
+  captions_epsilon: null
+  weights_epsilon: null
+  styles: colours
+
 budget:
   max_images: null
   max_tokens: null
@@ -112,6 +120,30 @@ recipes:
     server:
       learning_rate: 1.4
       momentum: 0.3
+  fedmgp:
+    clients:
+      count: 5
+      per_round: 5
+      classes_each: 1
+      within_domains: false
+    training:
+      epochs: 1
+      batch_size: 16
+      learning_rate: 0.5
+      weight_decay: 0
+      augmentation:
+        chance: 0
+        flip: 0
+    fedmgp:
+      modalities: text
+      length: 8
+      shared: 1
+      selection: highest
+      shots: 64
+      visual_rate: 0.0001
+  promptfl:
+    training:
+      learning_rate: 2
   best:
     warm_start:
       augmentation:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from fedfill.errors import InputError, bullets, require_known
 from fedfill.methods.hpfl.plug_in import logits_of
 from fedfill.methods.hpfl.store import PlugInStore
 from fedfill.progress import track
+from fedfill.storage.s3 import PREFIX
 from fedfill.training.classifier import EVALUATION_BATCH, Classifier
 from fedfill.training.export import load_model, model_folder
 from fedfill.training.metrics import Evaluation, evaluate_logits
@@ -115,6 +117,8 @@ class Model:
 def _files_at(place: str, kind: Kind) -> list[File]:
     if file := File.at(place):
         return lists.listed_files(file) if file.suffix in lists.SUFFIXES else [file]
+    if not place.startswith(PREFIX) and not Path(place).exists():
+        return [File(place)]  # to be named with all the others that cannot be read
     return [file for file in files_below(place) if is_of(kind, file)]
 
 

@@ -144,13 +144,14 @@ def test_a_repository_of_other_work_is_neither_overwritten_nor_pulled(flick_run,
     assert snapshot(tmp_path / "work") == before
 
 
-@pytest.mark.parametrize("file", ["pool/round-0003.parquet", "rounds/0003/manifest.json"])
+@pytest.mark.parametrize("file", ["pool/round-{:04}.parquet", "rounds/{:04}/manifest.json"])
 def test_damage_is_named_spares_earlier_versions_and_is_mended(marked_run, copy_of, fedfill, file):
-    run = copy_of(marked_run)
+    run, last = copy_of(marked_run), Pool(marked_run).images()["round"].max()
+    file = file.format(last)  # the last round may have needed no image
     intact = (run / file).read_bytes()
     (run / file).write_bytes(intact[: len(intact) // 2])
     status, _, complaint = fedfill("pool", "list", run)
     assert (status, f"{file} is damaged" in complaint, "pool pull" in complaint) == (2, True, True)
-    assert Pool(run).images(2).equals(Pool(marked_run).images(2))
+    assert Pool(run).images(last - 1).equals(Pool(marked_run).images(last - 1))
     assert fedfill("pool", "pull", run)[0] == 0
     assert (run / file).read_bytes() == intact

@@ -153,7 +153,7 @@ def test_under_fedbn_a_client_goes_on_from_its_own_norm_layers(train, tmp_path, 
             patch.setattr(
                 Classifier,
                 "with_weights",
-                lambda c, w: starts.append((w, request.part())) or with_weights(c, w),
+                lambda c, w, *d: starts.append((w, request.part())) or with_weights(c, w, *d),
             )
             ends.append(reply := fedavg.train(client, request))
         return reply

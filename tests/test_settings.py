@@ -11,9 +11,11 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.parametrize("task", sorted(PRESETS.keys() - RECIPES))
 def test_presets_compose_and_survive_being_stored(task):
-    composed = [resolve([task, recipe]) for recipe in RECIPES]
-    assert len({each.model_dump_json() for each in composed}) == len(RECIPES)
-    for settings in (resolve([task]), resolve([task, "best"])):
+    unfit = {"speech": ("text", "fedmgp", "promptfl", "clip")}.get(task, ("text",))
+    recipes = [name for name in RECIPES if any(word in name for word in unfit) == (task == "bbh")]
+    composed = [resolve([task, recipe]) for recipe in recipes]
+    assert len({each.model_dump_json() for each in composed}) == len(recipes)
+    for settings in (resolve([task]), *composed):
         assert validate(parse_yaml(dump_yaml(settings.model_dump(mode="json")), "")) == settings
 
 

@@ -59,7 +59,7 @@ def test_a_coordinator_without_data_scores_by_the_sites_counts(consortium, train
     assert (summary["scored_on"], summary["count"]) == ("validation", seen)
     assert summary["accuracy"] == summary["accuracy_by_round"][-1] == right / seen
     assert list(summary["by_domain"]) == list(last.validation) == list(SITES[:2])
-    assert "sites&#39; validation images" in (tmp_path / "run/report.html").read_text()
+    assert "what the clients hold back" in (tmp_path / "run/report.html").read_text()
 
 
 def test_no_image_or_file_name_reaches_s3_or_prefect(

@@ -150,7 +150,8 @@ class Round:
     def stacks(self, operation: str, names: Container[str]) -> list[list[str]]:
         """The groups among these clients of the cohort that can answer as one."""
         method = self.run.method
-        if method.operations[operation] not in method.together:
+        has_parcels = any(life.holders for life in self.run.ledger.lives.values())  # in a fork
+        if method.operations[operation] not in method.together or has_parcels:
             return []
         stacks = method.stacks(self.run, self.opening().cohort)
         return [stack for stack in stacks if all(name in names for name in stack)]

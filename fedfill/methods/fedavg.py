@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from fedfill.federation import inbox
 from fedfill.federation.client import Client
 from fedfill.federation.round import Mail, Outcome, Round
-from fedfill.hardware import least_busy
+from fedfill.hardware import ALL_THREADS, least_busy
 from fedfill.methods import memory, rehearsal, screening, validation
 from fedfill.methods.global_state import Candidate, GlobalState
 from fedfill.methods.validation import SERVED
@@ -22,6 +22,8 @@ from fedfill.storage.run_folder import CHECKPOINT_FILE
 from fedfill.training import aggregation, metrics, robust
 from fedfill.training.local import Guidance, train_locally
 from fedfill.training.synthetic import Deck
+
+SMALL_MODEL = 1_000_000  # weights, below which sharing a sum among threads costs more than it saves
 
 
 class Trained(BaseModel):
@@ -87,7 +89,8 @@ def screen(at: Round, updates: Mail) -> screening.Screened:
 
 
 def aggregate(at: Round, updates: Mail) -> str:
-    with at.step("aggregate"):
+    size = sum(each.numel() for each in at.run.classifier.network.parameters())
+    with at.step("aggregate", 1 if size < SMALL_MODEL else ALL_THREADS):
         run, state = at.run, GlobalState.from_message(at.previous_state())
         sent = {name: Trained(**at.read(key).fields) for name, key in updates.items()}
         for name, reply in sent.items():
@@ -123,7 +126,7 @@ def evaluate(at: Round, candidate_key: str) -> str:
         if validation.each_round(run):
             validation.offer(at, {SERVED: state.served})
         test, served = run.data.test, run.classifier.with_weights(state.served)
-        accuracy = None if test is None else metrics.tally(served, test).accuracy
+        accuracy = None if test is None else metrics.tally_on_all_cores(served, test).accuracy
         outcome = Outcome(**candidate.model_dump(exclude={"state"}), accuracy=accuracy)
         return at.save("outcome", outcome)
 

@@ -155,7 +155,7 @@ class Settings(Section):
     subflows: bool = True
     """Show each round as a Prefect subflow. Turn it off for many tiny rounds."""
     tasks: bool | Literal["auto"] = "auto"
-    """Record each step as a Prefect task. `auto` does, except without subflows and own server."""
+    """Record each step as a Prefect task. `auto` does, with subflows or a server of your own."""
     data: DataSettings = DataSettings()
     clients: ClientSettings = ClientSettings()
     sites: SiteSettings = SiteSettings()

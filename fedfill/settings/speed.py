@@ -10,7 +10,7 @@ class SpeedSettings(Section):
     """Of training's forward passes. `auto` is mixed precision on CUDA, and otherwise float32."""
     compile: bool = False
     """Use `torch.compile` for clients' training and for diffusion. It takes minutes at first."""
-    batch_clients: Count = 10
+    batch_clients: Count = 25
     """Most tiny simulated clients of one size that `small-cnn` trains as one model."""
 
 

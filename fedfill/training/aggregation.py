@@ -92,7 +92,7 @@ def gradient_diversity(
     origin = parameters_to_vector(start[name] for name in parameters)
     squares, total = 0.0, torch.zeros_like(origin)
     for weights in updates:
-        step = parameters_to_vector(weights[name] for name in parameters).sub_(origin)
+        step = parameters_to_vector(weights[name] for name in parameters) - origin
         squares += float(step.dot(step))
         total += step
     square = float(total.dot(total))

@@ -1,6 +1,7 @@
 """How good a classifier is: overall, by class and by domain."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -9,8 +10,11 @@ from pydantic import BaseModel
 
 from fedfill.data.dataset import Dataset
 from fedfill.errors import InputError
-from fedfill.training.classifier import Classifier
+from fedfill.hardware import ALL_THREADS, use_threads
+from fedfill.training.classifier import EVALUATION_BATCH, Classifier
 from fedfill.training.tally import Tally
+
+_cores = ThreadPoolExecutor(ALL_THREADS)
 
 
 class ClassScores(BaseModel):
@@ -66,6 +70,19 @@ def evaluate_counts(by_site: Mapping[str, Tally], classes: Sequence[str]) -> Eva
 def tally(classifier: Classifier, data: Dataset) -> Tally:
     predicted = classifier.logits(data.pixels).argmax(1).numpy()
     return Tally.of(predicted, data.labels, len(classifier.blueprint.classes))
+
+
+def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
+    """A batch on each core is much quicker than each batch on all of them."""
+    if classifier.device.type != "cpu":
+        return tally(classifier, data)
+
+    def predict(start: int) -> torch.Tensor:
+        use_threads(1)
+        return classifier.logits(data.pixels[start : start + EVALUATION_BATCH]).argmax(1)
+
+    predicted = torch.cat(list(_cores.map(predict, range(0, len(data), EVALUATION_BATCH))))
+    return Tally.of(predicted.numpy(), data.labels, len(classifier.blueprint.classes))
 
 
 def score(

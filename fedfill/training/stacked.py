@@ -63,7 +63,7 @@ def train_stacked(
             count = len(batches[0])
             logits = _logits(
                 stack,
-                torch.cat([classifier.blueprint.normalise(each) for each in images], 1),
+                classifier.blueprint.normalise(torch.cat(images, 1)),
                 batch_statistics=count > 1 and not norm_is_frozen(training, number),
             )
             loss = functional.cross_entropy(

@@ -34,7 +34,7 @@ def train(client: Client, request: Message) -> Message:
     for modality, groups in prompts.items():
         scores = rules.scores(groups, slots[modality]) if slots else None
         chosen = rules.select(scores, settings, np.random.default_rng(client.seed(modality)))
-        cosines = rules.cosines(groups, groups).nan_to_num().double().round(decimals=4).tolist()
+        cosines = rules.cosines(groups, groups).double().round(decimals=4).tolist()
         sharing[modality] = Sharing.model_construct(chosen=chosen, scores=scores, cosines=cosines)
     choices = {modality: each.chosen for modality, each in sharing.items()}
     Message(prompts, choices).write(client.state, _key(client.round))

@@ -20,7 +20,9 @@ def likeness(features: torch.Tensor, penalty: Penalty) -> torch.Tensor:
 
 
 def cosines(prompts: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
-    return functional.normalize(prompts.flatten(1)) @ functional.normalize(others.flatten(1)).T
+    """Diverged prompts score 0, so that they reach the server and are named there."""
+    own, other = (functional.normalize(each.flatten(1)) for each in (prompts, others))
+    return (own @ other.T).nan_to_num()
 
 
 def scores(prompts: torch.Tensor, slots: torch.Tensor) -> list[float]:
