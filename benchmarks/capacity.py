@@ -50,6 +50,7 @@ def main() -> None:
         try:
             server.wait()
             store = Store(f"s3://{EXCHANGE}", S3(key=key, secret=secret, endpoint_url=server.url))
+            store.exists("update")  # after one answer it waits out the server's slow first write
             store.write("update", content)
             show("Fetching it from S3", lambda: store.read("update"))
             show("A small write to S3", lambda: store.write("call", b"{}"))

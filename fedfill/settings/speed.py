@@ -7,7 +7,7 @@ from fedfill.settings.section import Address, Count, Section
 
 class SpeedSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of training's forward passes. `auto` is mixed precision on CUDA, and otherwise float32."""
+    """Of a client's training. `auto` is mixed precision on CUDA, and otherwise float32."""
     compile: bool = False
     """Use `torch.compile` for clients' training and for diffusion. It takes minutes at first."""
     batch_clients: Count = 25

@@ -106,7 +106,8 @@ class Site:
             services = f" ({', '.join(terms.outside_services)})" if silence == "consent" else ""
             logger.info("%s sends no captions: %s%s.", self._name, SILENCES[silence], services)
         told: dict[str, object] = {"domains": [], "digest": self._whole(terms).fingerprint()}
-        if client.settings.privacy.protects:  # either would show whether one image is there
+        if self._policy.privacy.applied_to(terms.privacy).protects:
+            # Either would show whether one image is there.
             told |= {"digest": "", "train": [0] * len(holdings.train)}
         enrolment = Enrolment(
             holdings=holdings.model_copy(update=told),
