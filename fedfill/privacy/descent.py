@@ -46,7 +46,7 @@ def train_privately(
 
     training, random = settings.training, np.random.default_rng(secrets.randbits(128))
     # vmap cannot tell whether a tensor has its channels last, which GroupNorm asks.
-    network = classifier.network.train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = classifier.network.train().to(memory_format=torch.contiguous_format)
     descent = Descent(network, training, guidance.round, guidance.correction)
     noiser = DPOptimizer(
         descent.optimiser,

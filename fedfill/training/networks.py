@@ -53,7 +53,7 @@ def build_network(blueprint: Blueprint, pretrained: bool, code: str | None = Non
     if blueprint.group_norm:
         _use_group_norm(network)
     if takes_channels_last(blueprint):
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)
     return network
 
 
