@@ -24,6 +24,7 @@ SHEET = 'Question;Answer;\r\nHow many cafés, in all?;3;\r\n"Two\r\nlines";no;\r
         ("a.json", json.dumps({"canary": "", "examples": ROWS}).encode()),
         ("a.JSON", json.dumps(ROWS).encode("utf-16")),
         ("a.csv", SHEET.encode("utf-8-sig")),
+        ("a.csv", SHEET.replace(" ", "\N{NO-BREAK SPACE}").encode()),
         ("a.csv", f"sep=;\r\n{SHEET}".encode()),
         ("a.tsv", SHEET.replace(";", "\t").encode("utf-16")),
     ],

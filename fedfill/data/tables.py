@@ -85,6 +85,10 @@ def _places(header: Iterable[str], columns: Columns, where: str, needed: int = 2
 
 def _row(where: str, cells: dict[str, str], columns: Columns, needed: int = 2) -> Row:
     cells = {c: cell.strip().replace("\r\n", "\n") for c, cell in cells.items() if cell.strip()}
+    # Two labels must not differ by a space that only looks alike. A path must stay exact.
+    cells |= {
+        c: cell.replace("\N{NO-BREAK SPACE}", " ") for c, cell in cells.items() if c != "file"
+    }
     if empty := [column for column in list(columns)[:needed] if column not in cells]:
         raise InputError(f"{where} has no {empty[0]}.")
     return where, cells
