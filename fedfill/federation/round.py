@@ -81,7 +81,7 @@ class Round:
 
     def publish(self, name: str, message: Message) -> str:
         """Post a message that every client may read."""
-        return self.post(SHARED + name, message)
+        return self.post(self.published(name), message)
 
     def published(self, name: str) -> str:
         return SHARED + name
@@ -150,8 +150,9 @@ class Round:
     def stacks(self, operation: str, names: Container[str]) -> list[list[str]]:
         """The groups among these clients of the cohort that can answer as one."""
         method = self.run.method
-        has_parcels = any(life.holders for life in self.run.ledger.lives.values())  # in a fork
-        if method.operations[operation] not in method.together or has_parcels:
+        if method.operations[operation] not in method.together:
+            return []
+        if any(life.holders for life in self.run.ledger.lives.values()):  # a fork's parcels
             return []
         stacks = method.stacks(self.run, self.opening().cohort)
         return [stack for stack in stacks if all(name in names for name in stack)]

@@ -69,10 +69,8 @@ def answers(
         books = Books(state / KEPT_FOLDER)
         return Client(run.network, name, number, data, state, run.settings, run.backends, books)
 
-    respond, stacked = (
-        run.method.operations[operation],
-        {name for stack in stacks for name in stack},
-    )
+    respond = run.method.operations[operation]
+    stacked = {name for stack in stacks for name in stack}
     for stack in stacks:
         replies = run.method.together[respond](list(map(client, stack)), read(requests[stack[0]]))
         yield from zip(stack, replies, strict=True)
