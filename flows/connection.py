@@ -1,10 +1,12 @@
 """Reaching Prefect: the user's own server if one is configured, or else a temporary one."""
 
+import logging
 import os
 import secrets
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +14,7 @@ from typing import Any
 from fedfill.errors import InputError
 
 START_SECONDS = 180
+FIRST_CONTACT_SECONDS = 60  # after a power cut, the server comes up beside us
 QUIET = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -21,6 +24,8 @@ QUIET = {
 # The waits between tries double, so this sits out a restart of up to 17 minutes.
 PATIENT = {"PREFECT_CLIENT_MAX_RETRIES": "9"}
 TEMPORARY_USER = "fedfill-temporary"
+
+logger = logging.getLogger("fedfill")
 
 
 @contextmanager
@@ -76,12 +81,17 @@ def await_server() -> None:
     from prefect.client.orchestration import get_client
     from prefect.exceptions import PrefectHTTPStatusError
 
-    options = {"timeout": START_SECONDS}
-    with get_client(httpx_settings=options, sync_client=True) as client:
+    url, deadline = settings.PREFECT_API_URL.value(), time.monotonic() + FIRST_CONTACT_SECONDS
+    with get_client(httpx_settings={"timeout": START_SECONDS}, sync_client=True) as client:
         if error := client.api_healthcheck():
+            logger.warning("Waiting up to %d s for Prefect at %s.", FIRST_CONTACT_SECONDS, url)
+        while error and time.monotonic() < deadline:
+            time.sleep(1)
+            error = client.api_healthcheck()
+        if error:
             raise InputError(
-                f"The Prefect server at {settings.PREFECT_API_URL.value()} does not answer. Start"
-                " it, or unset PREFECT_API_URL to use a temporary one.",
+                f"The Prefect server at {url} does not answer. Start it, or unset PREFECT_API_URL"
+                " to use a temporary one.",
                 detail=repr(error),
             )
         try:

@@ -52,12 +52,12 @@ def run_with_kills(stack: Stack, kills: list[Kill]) -> RunFolder:
         site = stack.sites[kill.site % len(stack.sites)]
         victim = (parts | {"coordinator": coordinator, "site": site})[kill.kind]
         if not coordinator.running():
-            raise InputError(f"The run ended before kill {count}. See {coordinator.log}.")
+            raise coordinator.failure(f"The run ended before kill {count}.")
         print(f"Kill {count}, in round {folder.rounds_done() + 1}: {victim.name}", flush=True)
         victim.kill()
         victim.start()
     if coordinator.process and coordinator.process.wait(STUCK_SECONDS):
-        raise InputError(f"The run failed. See {coordinator.log}.")
+        raise coordinator.failure("The run failed.")
     return folder
 
 
@@ -85,7 +85,7 @@ def _await_round(folder: RunFolder, number: int, coordinator: Part) -> None:
     deadline = time.monotonic() + STUCK_SECONDS
     while not any(folder.round(n).files() for n in (number, number + 1)):
         if not coordinator.running() or time.monotonic() > deadline:
-            raise InputError(f"The run did not reach round {number}. See {coordinator.log}.")
+            raise coordinator.failure(f"The run did not reach round {number}.")
         time.sleep(0.5)
 
 

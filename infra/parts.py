@@ -17,6 +17,7 @@ from fedfill.errors import InputError
 from infra.keys import BUCKET, Environment
 
 START_SECONDS = 300
+LOG_LINES = 8
 
 
 @dataclass
@@ -55,7 +56,12 @@ class Part:
                 if ready():
                     return
             time.sleep(0.2)
-        raise InputError(f"{self.name} did not start. See {self.log}.")
+        raise self.failure(f"{self.name} did not start.")
+
+    def failure(self, what: str) -> InputError:
+        """With the end of its log, which on a CI machine nobody can open afterwards."""
+        lines = self.log.read_text(errors="replace").splitlines() if self.log else []
+        return InputError("\n".join([f"{what} See {self.log}, which ends:", *lines[-LOG_LINES:]]))
 
 
 def free_port() -> int:

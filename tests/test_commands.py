@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 
 import pytest
@@ -8,7 +7,6 @@ from fedfill.data.parquet import write_parquet
 from fedfill.data.simulation import read_splits
 from fedfill.settings import resolve
 from fedfill.storage.run_folder import RunFolder
-from tests.conftest import free_port
 from tests.helpers import as_options, write_folders
 
 
@@ -63,18 +61,6 @@ def test_bad_input_ends_with_status_two(
     assert (status, out) == (2, "")
     assert message in err
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.slow
-def test_a_prefect_server_that_is_down_is_named(small, tmp_path):
-    url = f"http://127.0.0.1:{free_port()}/api"
-    presets = ["--preset", "demo", "--preset", "fedavg"]
-    command = ["fedfill", "run", *presets, *as_options(small), "--out", tmp_path]
-    env = os.environ | {"PREFECT_API_URL": url}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 2
-    assert f"{url} does not answer" in done.stderr
-    assert "Traceback" not in done.stderr
 
 
 def test_init_for_ones_own_images_overwrites_nothing(fedfill, tmp_path, digits):

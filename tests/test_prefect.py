@@ -2,10 +2,18 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 
 import httpx
+import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
+from pytest_httpserver import HTTPServer
 
+from fedfill import InputError
+from flows import connection
+from infra.parts import free_port
 from tests.conftest import eventually
 
 
@@ -51,3 +59,20 @@ def test_no_caption_or_prompt_reaches_the_server(prefect_api, flick_run):
     assert str(flick_run).encode() in stored
     for each in script["captions"] + script["prompts"]:
         assert each["text"].encode() not in stored
+
+
+def test_a_server_that_is_down_is_named_and_one_that_is_starting_is_awaited(monkeypatch, caplog):
+    late = HTTPServer("127.0.0.1", free_port())
+    late.expect_request("/api/health").respond_with_json(True)
+    late.expect_request("/api/csrf-token").respond_with_data("CSRF protection is disabled.", 422)
+    late.expect_request("/api/flow_runs/filter").respond_with_json([])
+    with temporary_settings({PREFECT_API_URL: (url := late.url_for("/api"))}):
+        with monkeypatch.context() as patch:
+            patch.setattr(connection, "FIRST_CONTACT_SECONDS", 0)
+            with pytest.raises(InputError, match=f"{url} does not answer"):
+                connection.await_server()
+        with ThreadPoolExecutor() as threads:
+            waiting = threads.submit(copy_context().run, connection.await_server)
+            eventually(lambda: f"Waiting up to 60 s for Prefect at {url}" in caplog.text, 30)
+            with late:
+                waiting.result()

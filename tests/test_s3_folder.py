@@ -62,6 +62,16 @@ def test_one_writer_at_a_time_and_a_dead_one_is_replaced(s3, monkeypatch):
     assert [folder.create("once", each) for each in (b"mine", b"yours")] == [True, False]
 
 
+def test_a_dead_writers_last_renewal_may_arrive_late(s3, monkeypatch):
+    monkeypatch.setattr(lease, "STALE_SECONDS", 2)
+    folder = RunFolder("s3://pools/late")
+    folder.write(".lock/000001", b"dead 18")
+    threading.Timer(0.7, folder.write, [".lock/000001", b"dead 19"]).start()
+    with sole_writer(folder) as confirm:
+        confirm()
+    assert "taken over" in incidents.collect()[-1]
+
+
 def test_a_restart_is_sat_out_and_named_and_costs_no_site_its_time(s3):
     folder = Store("s3://pools/restarted", connection.S3())
     folder.write("before", b"kept")

@@ -17,6 +17,7 @@ from fedfill.storage.store import MissingError, Store
 
 RENEW_SECONDS = 2
 STALE_SECONDS = 20
+SIGNS_OF_LIFE = 2  # a slow server may store one renewal well after its sender has died
 
 
 @contextmanager
@@ -54,11 +55,12 @@ def lease(place: Store, seconds: float, complaint: str) -> Iterator[Callable[[],
 
 def _take(place: Store, token: str, seconds: float, complaint: str) -> str:
     started = since = place.clock()
-    seen = _latest(place)
+    seen, renewals = _latest(place), 0
     while seen[0] and place.clock() - since < STALE_SECONDS:
         time.sleep(RENEW_SECONDS / 4)
         if (now := _latest(place)) != seen:
-            if now[0] and place.clock() - started >= seconds:
+            renewals += 1
+            if now[0] and renewals >= SIGNS_OF_LIFE and place.clock() - started >= seconds:
                 raise InputError(complaint)
             seen, since = now, place.clock()
     mine = f"{int(seen[0] or 0) + 1:06}"
