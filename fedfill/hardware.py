@@ -1,5 +1,6 @@
 """Where tensors live, and how many threads work on them."""
 
+import ctypes
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +11,9 @@ import torch
 from fedfill.errors import InputError
 
 ALL_THREADS = torch.get_num_threads()
+SOFT_PAUSE = 1
 
+_pause_openmp = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
 _users: Counter[torch.device] = Counter()
 _choosing = threading.Lock()
 
@@ -52,3 +55,13 @@ def use_threads(count: int) -> None:
     # otherwise do later from whatever another thread set last.
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
+
+
+def release_threads() -> None:
+    """End the calling thread's OpenMP helpers, which start again when it needs them.
+
+    While there are more helpers than cores, even idle ones, OpenMP sleeps at every barrier instead
+    of spinning. That costs a thread that trains about a seventh of its speed.
+    """
+    if _pause_openmp:
+        _pause_openmp(SOFT_PAUSE)

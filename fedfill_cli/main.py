@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fedfill.allocator import keep_freed_memory
 from fedfill.cancellation import CancelledRunError
 from fedfill.errors import InputError
 from fedfill_cli import (
@@ -88,6 +89,7 @@ app.add_typer(plugins, name="plugins")
 
 
 def main() -> None:
+    keep_freed_memory()
     terminal.set_up()
     try:
         app(prog_name="fedfill")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -22,6 +23,7 @@ from fedfill import incidents
 from fedfill.cancellation import CancelledRunError
 from fedfill.federation.run import Run
 from fedfill.storage.run_folder import RunFolder
+from flows.connection import is_temporary
 
 LOOK_SECONDS = 2
 STOPPED = ["CANCELLING", "CANCELLED"]
@@ -54,8 +56,9 @@ def overseen(run: Run) -> Iterator[None]:
     """Inside a flow: a cancellation of it, or of one of its rounds, raises CancelledRunError."""
     own, ended = UUID(runtime.flow_run.id), threading.Event()
     close_dead_runs(run.folder, but=own)
-    watch = threading.Thread(target=copy_context().run, args=(_watch, run, own, ended), daemon=True)
-    watch.start()
+    if not is_temporary():  # else nobody could cancel it there
+        watch = partial(copy_context().run, _watch, run, own, ended)
+        threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     except (Exception, Abort):

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from fedfill.allocator import HUGE_PAGES, MALLOC_OPTIONS
+
 ROOT = Path(__file__).parents[2]
 CORES = os.cpu_count() or 1
 PEERS = {"pfl": "pfl==0.6.0", "flower": "flwr[simulation]==1.42.0"}
@@ -64,6 +66,7 @@ def run_other(name: str, processes: int, work: Path, out: Path, peers: Path) -> 
     command = [python, "-m", f"benchmarks.speed.{MODULES[name]}"]
     shared = {"BENCH_WORK": str(work), "BENCH_OUT": str(out), "PYTHONPATH": str(ROOT)}
     shared["OMP_NUM_THREADS"] = str(CORES // processes)
+    shared |= HUGE_PAGES | {variable: str(value) for variable, (_, value) in MALLOC_OPTIONS.items()}
     if name == "flower":
         # Without this file in its home, Ray asks cloud metadata addresses where it is running.
         (out / "ray_bootstrap_config.yaml").write_text("{}")

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from fedfill import incidents
 from fedfill.federation.run import Run, opened
-from fedfill.hardware import ALL_THREADS, use_threads
+from fedfill.hardware import ALL_THREADS, release_threads, use_threads
 from fedfill.pool.stock import Stock, take_stock
 from fedfill.seeds import derive_seed
 from fedfill.settings import Settings
@@ -123,6 +123,7 @@ class Round:
         use_threads(threads)
         started = time.perf_counter()
         yield
+        release_threads()
         self.run.desk.spent(name, time.perf_counter() - started)
 
     def open(self) -> list[str]:
@@ -135,6 +136,7 @@ class Round:
         names = run.transport.gather(self)
         cohort = draw_cohort(names, run.settings, self.number)
         self.save("opening", Opening(cohort=cohort, present=len(names), started=time.time()))
+        release_threads()  # the flow's own thread only waits from here on
         return cohort
 
     def call(self, operation: str, requests: Mapping[str, str]) -> Mail:

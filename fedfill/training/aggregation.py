@@ -70,6 +70,8 @@ def server_step(
         }
         stepped = {name: current[name] - rate * speed for name, speed in speeds.items()}
         return mean | stepped, {f"velocity/{name}": speed for name, speed in speeds.items()}
+    if settings.optimiser == "sgd" and rate == 1:
+        return mean, {}
     if settings.optimiser == "sgd":
         return mean | {name: current[name].lerp(mean[name], rate) for name in parameters}, {}
     steps = int(moments.get("steps", 0)) + 1

@@ -1,0 +1,50 @@
+"""What the process asks of the allocator and of OpenMP. These count events, and time nothing."""
+
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+
+from fedfill.hardware import release_threads, use_threads
+from tests.conftest import eventually
+from tests.helpers import call
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="no glibc")
+
+STEPS = """
+import resource, sys
+from fedfill.allocator import keep_freed_memory
+if sys.argv[1] == "kept":
+    keep_freed_memory()
+for step in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    activations = [b"x" * 2**23 for _ in range(12)]
+    del activations
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+def test_a_step_reuses_the_pages_of_the_one_before():
+    kept, plain = (int(call(sys.executable, "-c", STEPS, how)) for how in ("kept", "plain"))
+    assert 10 * kept < plain
+
+
+def test_released_helpers_end_and_come_back_for_the_same_sum():
+    values = torch.rand(2**20, generator=torch.Generator().manual_seed(0))
+
+    def threads():
+        return {each.id for each in psutil.Process().threads()}
+
+    def step():
+        use_threads(2)
+        before, total = threads(), values.sum()
+        helpers = threads() - before
+        release_threads()
+        eventually(lambda: helpers - threads(), 10)
+        assert (torch.get_num_threads(), values.sum()) == (2, total)
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(step).result()
