@@ -84,8 +84,8 @@ class Sites:
         mail = {}
         with at.step(operation):
             asked = {name: prepared[key] for name, key in requests.items()}
-            for name, content in self._ask(at, asked, at.run.method.replies[operation]).items():
-                mail[name] = at.post(f"{operation}/{slug(name)}", Message.from_bytes(content))
+            for name, reply in self._ask(at, asked, at.run.method.replies[operation]).items():
+                mail[name] = at.post(f"{operation}/{slug(name)}", reply)
         return mail
 
     def present(self) -> list[str]:
@@ -119,7 +119,7 @@ class Sites:
         replies = self._ask(at, dict.fromkeys(arrivals, request), Enrolment)
         for name, process in arrivals.items():
             if name in replies:
-                enrolment = Enrolment.model_validate(Message.from_bytes(replies[name]).fields)
+                enrolment = Enrolment.model_validate(replies[name].fields)
                 self._admit(at, self.members[name], process, enrolment)
             if name not in self._joined:
                 self._declined[name, process] = self._shared.clock() + self._settings.silence
@@ -169,7 +169,7 @@ class Sites:
 
     def _ask(
         self, at: Round, requests: Mapping[str, Request], fields: type[BaseModel]
-    ) -> dict[str, bytes]:
+    ) -> dict[str, Message]:
         """The well-formed replies. All sites work at once, against the same deadline."""
         replies, context = {}, {"classes": len(at.run.data.classes)}
         with ExitStack() as calls:
@@ -181,8 +181,9 @@ class Sites:
                 limit = len(request.content) + REPLY_MARGIN_BYTES
                 try:
                     content = self.members[name].receive(pending[name], limit, at.run.cancellation)
-                    fields.model_validate(Message.from_bytes(content).fields, context=context)
-                    replies[name] = content
+                    reply = Message.from_bytes(content)
+                    fields.model_validate(reply.fields, context=context)
+                    replies[name] = reply
                 except NoAnswerError as error:
                     self._lose(name, str(error), request.operation)
                 except (ValueError, RecursionError):
