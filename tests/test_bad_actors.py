@@ -55,8 +55,9 @@ def test_terms_that_would_bypass_the_rule_are_refused():
         resolve(["demo", "scaffold"], None, ["server.rule=median"])
 
 
+@pytest.mark.parametrize(("attempts", "retries"), [(1, 0), (3, 2)])
 def test_a_caption_that_the_model_obeys_changes_no_class_count_or_bound(
-    train, httpserver, tmp_path, monkeypatch
+    train, httpserver, tmp_path, monkeypatch, attempts, retries
 ):
     def obey(request):
         task = json.loads(request.json["messages"][1]["content"])
@@ -74,6 +75,7 @@ def test_a_caption_that_the_model_obeys_changes_no_class_count_or_bound(
     endpoint = [
         "rounds=1",
         "prompts.writer=openai",
+        f"prompts.attempts={attempts}",
         f"prompts.base_url={httpserver.url_for('/v1')}",
     ]
     hostile = lambda *_: Message(fields={"captions": [ORDER]})  # noqa: E731
@@ -88,7 +90,7 @@ def test_a_caption_that_the_model_obeys_changes_no_class_count_or_bound(
         label in prompt for label, prompt in zip(images["label"], images["prompt"], strict=True)
     )
     requests = chat_requests(httpserver)
-    assert len(requests) == 3 + 2  # one more for each class that it spoilt, without the caption
+    assert len(requests) == 3 + retries  # one for each class that it spoilt, without the caption
     assert len({request["max_completion_tokens"] for request in requests}) == 1
     assert "<|" not in json.dumps(requests)
     most = ceiling(RunFolder(tmp_path / "run").settings(), classes=3, most_captions=3)
