@@ -71,17 +71,20 @@ recipes:
       augmentation: {chance: 0.25, recolour: 0.1}
     server: {learning_rate: 1.4, momentum: 0.3}
   fedmgp:
+    rounds: 40
     clients: {count: 5, per_round: 5, classes_each: 1, within_domains: false}
     training:
       epochs: 1
-      batch_size: 16
-      learning_rate: 0.5
+      batch_size: 256  # one step a round, so that clients of one digit do not drift apart
+      learning_rate: 0.2
+      momentum: 0
       weight_decay: 0
+      label_smoothing: 0.02
       augmentation: {chance: 0, flip: 0}
     # Visual prompts cost the pocket CLIP more on novel classes than they gain; see docs/results.md.
-    fedmgp: {modalities: text, length: 8, shared: 1, selection: highest, shots: 64, visual_rate: 0.0001}
+    fedmgp: {modalities: text, length: 16, shared: 3, selection: fixed, shots: 256, visual_rate: 0.1}
   promptfl:
-    training: {learning_rate: 2}
+    training: {batch_size: 32, learning_rate: 0.1, momentum: 0.9, label_smoothing: 0}
   best:
     warm_start:
       augmentation: {shift: 0.03, elastic: 0.06, recolour: 0.3}
