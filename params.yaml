@@ -121,6 +121,7 @@ recipes:
       learning_rate: 1.4
       momentum: 0.3
   fedmgp:
+    rounds: 40
     clients:
       count: 5
       per_round: 5
@@ -128,22 +129,27 @@ recipes:
       within_domains: false
     training:
       epochs: 1
-      batch_size: 16
-      learning_rate: 0.5
+      batch_size: 256
+      learning_rate: 0.2
+      momentum: 0
       weight_decay: 0
+      label_smoothing: 0.02
       augmentation:
         chance: 0
         flip: 0
     fedmgp:
       modalities: text
-      length: 8
-      shared: 1
-      selection: highest
-      shots: 64
-      visual_rate: 0.0001
+      length: 16
+      shared: 3
+      selection: fixed
+      shots: 256
+      visual_rate: 0.1
   promptfl:
     training:
-      learning_rate: 2
+      batch_size: 32
+      learning_rate: 0.1
+      momentum: 0.9
+      label_smoothing: 0
   best:
     warm_start:
       augmentation:
