@@ -1,7 +1,7 @@
 """Memory that one training step frees is kept for the next.
 
 Left alone, glibc hands large blocks back to the system, and every step then pays a page fault for
-each 4 kB of its activations. It also keeps a separate heap for each thread.
+each 4 kB of its activations.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # PyTorch's switch, read at its firs
 MALLOC_OPTIONS = {
     "MALLOC_TRIM_THRESHOLD_": (-1, 2**29),
     "MALLOC_MMAP_THRESHOLD_": (-3, 2**25),
-    "MALLOC_ARENA_MAX": (-8, 1),
+    "MALLOC_TOP_PAD_": (-2, 2**26),  # a thread's heaps are this large, and so are never unmapped
 }
 
 

@@ -15,15 +15,17 @@ from tests.helpers import call
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="no glibc")
 
 STEPS = """
-import resource, sys
+import resource, sys, threading
 from fedfill.allocator import keep_freed_memory
 if sys.argv[1] == "kept":
     keep_freed_memory()
-for step in range(3):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    activations = [b"x" * 2**23 for _ in range(12)]
-    del activations
-print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+def train():
+    for step in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        activations = [b"x" * 2**23 for _ in range(12)]
+        del activations
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+threading.Thread(target=train).start()
 """
 
 

@@ -15,8 +15,6 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-TEST_BATCH = 64
-
 Batch = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -60,7 +58,8 @@ class Work:
         """How many it gets right, of this part of the test images."""
         self.network.eval()
         rows = np.array_split(np.arange(self.plan["starts"][-1], len(self.labels)), parts)[part]
-        batches = map(self._batch, np.split(rows, range(TEST_BATCH, len(rows), TEST_BATCH)))
+        size = self.plan["test_batch"]
+        batches = map(self._batch, np.split(rows, range(size, len(rows), size)))
         return sum(int((self.network(x).argmax(1) == targets).sum()) for x, targets in batches)
 
     def end_round(self, right: int) -> None:

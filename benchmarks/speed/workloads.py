@@ -12,6 +12,7 @@ from fedfill.federation.round import draw_cohort
 from fedfill.methods.registry import METHODS
 from fedfill.seeds import derive_seed
 from fedfill.settings import Settings, resolve
+from fedfill.training.classifier import evaluation_batch
 
 # The peers hold nothing back, and keep no history.
 PLAIN = ("device=cpu", "data.validation_fraction=0", "training.weight_decay=0")
@@ -51,6 +52,7 @@ def write_work(settings: Settings, folder: Path) -> None:
     plan = {
         "starts": np.cumsum([0, *map(len, own)]).tolist(),
         "rounds": rounds,
+        "test_batch": evaluation_batch(test.pixels),
         "classes": len(blueprint.classes),
         **blueprint.model_dump(include={"architecture", "mean", "std"}),
         **settings.training.model_dump(

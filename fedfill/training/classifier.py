@@ -1,6 +1,7 @@
 """A classifier together with the preprocessing that it expects."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -25,6 +26,12 @@ from fedfill.training.networks import build_network, head_of, takes_channels_las
 Weights = dict[str, torch.Tensor]
 
 EVALUATION_BATCH = 64
+TINY_IMAGE = 32 * 32  # pixels
+
+
+def evaluation_batch(pixels: AnyPixels) -> int:
+    """On tiny images the calls cost as much as the sums, so there are fewer of them."""
+    return EVALUATION_BATCH * (4 if math.prod(pixels.shape[1:3]) <= TINY_IMAGE else 1)
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,7 @@ class Classifier:
     def logits(self, pixels: AnyPixels) -> torch.Tensor:
         """Logits in evaluation mode, on the CPU."""
         self.network.eval()
-        starts = range(0, len(pixels), EVALUATION_BATCH)
+        starts = range(0, len(pixels), size := evaluation_batch(pixels))
         with torch.no_grad():
-            parts = [self.forward(pixels, slice(i, i + EVALUATION_BATCH)).cpu() for i in starts]
+            parts = [self.forward(pixels, slice(i, i + size)).cpu() for i in starts]
         return torch.cat(parts) if parts else torch.empty(0, len(self.blueprint.classes))

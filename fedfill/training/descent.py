@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import torch
 from torch import nn
+from torch.optim.sgd import sgd
 
 from fedfill.settings.learning import TrainingSettings
 from fedfill.training.classifier import Weights
@@ -21,14 +23,12 @@ class Descent:
     ) -> None:
         """For round `number`. The correction is added to every gradient."""
         self._settings, self._parameters = settings, dict(network.named_parameters())
-        self._decay = weight_decay(settings, number)
-        self.optimiser = torch.optim.SGD(
-            network.parameters(),
-            lr=learning_rate(settings, number),
-            momentum=settings.momentum,
-            weight_decay=0 if settings.clip_decay else self._decay,
-            fused=True,
-        )
+        self._rate, self._decay = learning_rate(settings, number), weight_decay(settings, number)
+        self._velocities = {
+            name: torch.zeros_like(parameter)
+            for name, parameter in self._parameters.items()
+            if settings.momentum and parameter.requires_grad
+        }
         self._pull = settings.proximal + settings.dynamic
         self._start = _copy(self._parameters) if self._pull else {}
         self._correction = {n: t.to(self._parameters[n].device) for n, t in correction.items()}
@@ -37,8 +37,17 @@ class Descent:
         }
         self._steps, self._scaler = 0, scaler
 
+    @cached_property
+    def optimiser(self) -> torch.optim.SGD:
+        """Only to show Opacus and the scaler the parameters.
+
+        Its own steps hold Python's lock for so long that clients in threads wait for one another.
+        """
+        return torch.optim.SGD(self._parameters.values())
+
     def step(self, loss: torch.Tensor) -> None:
-        self.optimiser.zero_grad()
+        for parameter in self._parameters.values():
+            parameter.grad = None
         if not self._scaler:
             loss.backward()
             self.apply()
@@ -52,10 +61,22 @@ class Descent:
 
     def apply(self) -> None:
         """Step by the gradients as they stand."""
-        if self._settings.clip_norm or self._sums or self._pull or self._correction:
-            with torch.no_grad():
-                self._amend_gradients()
-        self.optimiser.step()
+        settings = self._settings
+        gradients = {n: g for n, p in self._parameters.items() if (g := p.grad) is not None}
+        with torch.no_grad():
+            self._amend(gradients)
+            sgd(
+                [self._parameters[name] for name in gradients],
+                list(gradients.values()),
+                [self._velocities.get(name) for name in gradients],
+                lr=self._rate,
+                momentum=settings.momentum,
+                weight_decay=0 if settings.clip_decay else self._decay,
+                dampening=0,
+                nesterov=False,
+                maximize=False,
+                fused=True,
+            )
         self._steps += 1
 
     def mean_gradient(self) -> Weights:
@@ -65,19 +86,18 @@ class Descent:
             for name, total in self._sums.items()
         }
 
-    def _amend_gradients(self) -> None:
+    def _amend(self, gradients: Weights) -> None:
         settings = self._settings
-        used = [(n, p, p.grad) for n, p in self._parameters.items() if p.grad is not None]
         if settings.clip_decay:
-            for _, parameter, gradient in used:
-                gradient.add_(parameter, alpha=self._decay)
+            for name, gradient in gradients.items():
+                gradient.add_(self._parameters[name], alpha=self._decay)
         if settings.clip_norm:
             nn.utils.clip_grad_norm_(self._parameters.values(), settings.clip_norm, foreach=True)
-        for name, parameter, gradient in used:
+        for name, gradient in gradients.items():
             if self._sums:
                 self._sums[name] += gradient
             if self._pull:
-                gradient.add_(parameter - self._start[name], alpha=self._pull)
+                gradient.add_(self._parameters[name] - self._start[name], alpha=self._pull)
             if self._correction:
                 gradient.add_(self._correction[name])
 

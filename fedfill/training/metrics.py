@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from fedfill.data.dataset import Dataset
 from fedfill.errors import InputError
 from fedfill.hardware import ALL_THREADS, use_threads
-from fedfill.training.classifier import EVALUATION_BATCH, Classifier
+from fedfill.training.classifier import Classifier, evaluation_batch
 from fedfill.training.tally import Tally
 
 _cores = ThreadPoolExecutor(ALL_THREADS)
@@ -76,12 +76,13 @@ def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
     """A batch on each core is much quicker than each batch on all of them."""
     if classifier.device.type != "cpu":
         return tally(classifier, data)
+    size = evaluation_batch(data.pixels)
 
     def predict(start: int) -> torch.Tensor:
         use_threads(1)
-        return classifier.logits(data.pixels[start : start + EVALUATION_BATCH]).argmax(1)
+        return classifier.logits(data.pixels[start : start + size]).argmax(1)
 
-    predicted = torch.cat(list(_cores.map(predict, range(0, len(data), EVALUATION_BATCH))))
+    predicted = torch.cat(list(_cores.map(predict, range(0, len(data), size))))
     return Tally.of(predicted.numpy(), data.labels, len(classifier.blueprint.classes))
 
 
