@@ -14,8 +14,9 @@ from fedfill.settings import resolve
 from fedfill.settings.learning import TuningSettings
 from fedfill.storage.store import Store
 from fedfill.training.aggregation import find_fault
-from fedfill.training.batches import shuffled_batches
+from fedfill.training.batches import fetched, shuffled_batches
 from fedfill.training.classifier import Classifier
+from fedfill.training.descent import Descent
 from fedfill.training.export import load_model, save_model
 from fedfill.training.local import logit_offsets, train_locally
 from fedfill.training.metrics import score
@@ -46,6 +47,34 @@ def test_batches_hold_every_row_and_none_is_a_lone_leftover(count, size):
     batches = shuffled_batches(count, size, np.random.default_rng(0))
     assert sorted(np.concatenate(batches)) == list(range(count))
     assert all(min(2, count) <= len(batch) <= size + 1 for batch in batches)
+
+
+@pytest.mark.parametrize("size", [2, 50, 400])
+def test_batches_that_are_fetched_together_are_those_fetched_alone(size):
+    classifier, _ = build()
+    rows = np.random.default_rng(0).integers(0, len(LABELS), 401)
+    batches = np.split(rows, range(size, len(rows), size))
+    together = fetched(classifier, PIXELS, LABELS, batches)
+    for own, (images, targets) in zip(batches, together, strict=True):
+        assert torch.equal(images, classifier.images(PIXELS, own))
+        assert targets.tolist() == LABELS[own].tolist()
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_descent_takes_the_steps_of_pytorchs_own_optimiser(momentum):
+    classifier, settings = build(f"training.momentum={momentum}", "training.weight_decay=0.01")
+    ours, theirs = (classifier.with_weights(classifier.weights()) for _ in range(2))
+    descent = Descent(ours.network, settings.training, 1, {})
+    rate = settings.training.learning_rate
+    optimiser = torch.optim.SGD(
+        theirs.network.parameters(), rate, momentum, weight_decay=0.01, fused=True
+    )
+    for _ in range(3):
+        descent.step(ours.forward(PIXELS).square().mean())
+        optimiser.zero_grad()
+        theirs.forward(PIXELS).square().mean().backward()
+        optimiser.step()
+    torch.testing.assert_close(ours.weights(), theirs.weights(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("device", DEVICES)

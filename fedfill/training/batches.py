@@ -1,7 +1,8 @@
 """What makes a training loop safe for tiny data sets and repeatable across threads."""
 
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,7 +11,10 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fedfill.data.pixel_view import AnyPixels, Rows
 from fedfill.training.classifier import Classifier
+
+VALUES_PER_FETCH = 2**19
 
 _global_generator = threading.Lock()
 
@@ -19,6 +23,19 @@ def shuffled_batches(count: int, size: int, random: np.random.Generator) -> list
     """Every row once. A lone last row joins the batch before it, for BatchNorm's sake."""
     last_cut = count - 1 if size > 1 else count
     return np.split(random.permutation(count), range(size, last_cut, size))
+
+
+def fetched(
+    classifier: Classifier, pixels: AnyPixels, labels: NDArray[np.int64], batches: Sequence[Rows]
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Each batch's images and targets. Small ones come several at once, which saves calls."""
+    at_once = max(1, VALUES_PER_FETCH // max(1, len(batches[0]) * math.prod(pixels.shape[1:])))
+    for start in range(0, len(batches), at_once):
+        some = batches[start : start + at_once]
+        rows, sizes = np.concatenate(some), list(map(len, some))
+        images = classifier.images(pixels, rows)
+        targets = torch.from_numpy(labels[rows]).to(classifier.device)
+        yield from zip(images.split(sizes), targets.split(sizes), strict=True)
 
 
 def set_training_mode(network: nn.Module, batch_size: int, freeze_norm: bool = False) -> None:

@@ -11,7 +11,7 @@ from fedfill.data.pixel_view import AnyPixels
 from fedfill.seeds import derive_seed
 from fedfill.settings.learning import TrainingSettings, TuningSettings
 from fedfill.training.acceleration import loss_scaler
-from fedfill.training.batches import seeded_dropout, set_training_mode, shuffled_batches
+from fedfill.training.batches import fetched, seeded_dropout, set_training_mode, shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
 from fedfill.training.synthetic import Deck, synthetic_loss
@@ -53,12 +53,10 @@ def train_locally(
         adjusted = logits + offsets if tuning.enabled else logits
         return functional.cross_entropy(adjusted, targets, label_smoothing=training.label_smoothing)
 
-    def loss(rows: NDArray[np.int64]) -> torch.Tensor:
-        images, count = augment(classifier.images(pixels, rows)), len(rows)
-        targets = torch.from_numpy(labels[rows]).to(classifier.device)
+    def loss(images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if not extras:
             return real_loss(classifier.apply(images, mixed=True), targets)
-        drawn, drawn_targets = next(extras)
+        (drawn, drawn_targets), count = next(extras), len(images)
         logits = classifier.apply(torch.cat([images, drawn]), mixed=True)
         synthetic = guidance.deck_weight * synthetic_loss(logits[count:], drawn_targets)
         return real_loss(logits[:count], targets) + synthetic
@@ -67,8 +65,9 @@ def train_locally(
     set_training_mode(network, min(len(labels), training.batch_size), frozen)
     with seeded_dropout(classifier, seed):
         for _ in range(training.epochs):
-            for rows in shuffled_batches(len(labels), training.batch_size, random):
-                descent.step(loss(rows))
+            batches = shuffled_batches(len(labels), training.batch_size, random)
+            for images, targets in fetched(classifier, pixels, labels, batches):
+                descent.step(loss(augment(images), targets))
     return descent.mean_gradient()
 
 
