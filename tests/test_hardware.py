@@ -16,9 +16,9 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="no gl
 
 STEPS = """
 import resource, sys, threading
-from fedfill.allocator import keep_freed_memory
-if sys.argv[1] == "kept":
-    keep_freed_memory()
+from fedfill import allocator
+for name in sys.argv[1:]:
+    getattr(allocator, name)()
 def train():
     for step in range(3):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -29,8 +29,10 @@ threading.Thread(target=train).start()
 """
 
 
-def test_a_step_reuses_the_pages_of_the_one_before():
-    kept, plain = (int(call(sys.executable, "-c", STEPS, how)) for how in ("kept", "plain"))
+@pytest.mark.parametrize("then", [[], ["separate_heaps"]])
+def test_a_step_reuses_the_pages_of_the_one_before(then):
+    kept = int(call(sys.executable, "-c", STEPS, "keep_freed_memory", *then))
+    plain = int(call(sys.executable, "-c", STEPS))
     assert 10 * kept < plain
 
 
