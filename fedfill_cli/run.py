@@ -10,7 +10,6 @@ from typer import Argument, Option
 from fedfill.allocator import separate_heaps
 from fedfill.errors import InputError
 from fedfill.settings import Settings, resolve
-from fedfill.settings.schema import SMALL_CNN
 from fedfill_cli.options import Assignments, Out, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
@@ -86,7 +85,7 @@ def report(
 
 def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None) -> None:
     logger.info("Loading data and models for %s.", out)
-    if (settings.method, settings.model.name) == ("fedavg", SMALL_CNN) and not settings.generates:
+    if settings.averages_small_cnn and not settings.generates:
         separate_heaps()
     with prefect_server():
         from fedfill.federation.admission import open_run

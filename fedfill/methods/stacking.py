@@ -7,7 +7,6 @@ from fedfill.federation.client import Client
 from fedfill.federation.run import Workshop
 from fedfill.methods import memory
 from fedfill.settings import Settings
-from fedfill.settings.schema import SMALL_CNN
 from fedfill.storage.message import Message
 from fedfill.training.stacked import Lesson, train_stacked
 
@@ -62,7 +61,7 @@ def train_together(clients: Sequence[Client], request: Message) -> Iterator[Mess
 def _may_stack(settings: Settings) -> bool:
     """Not where clients have images, state or a budget of their own to keep."""
     return (
-        (settings.method, settings.model.name, settings.model.code) == ("fedavg", SMALL_CNN, None)
+        settings.averages_small_cnn
         and not memory.is_needed(settings.training)
         and not settings.training.clip_decay
         and not settings.privacy.weights_epsilon

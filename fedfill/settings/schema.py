@@ -301,6 +301,10 @@ class Settings(Section):
         return self.method in ("fedmgp", "fedtextgrad")
 
     @property
+    def averages_small_cnn(self) -> bool:
+        return (self.method, self.model.name, self.model.code) == ("fedavg", SMALL_CNN, None)
+
+    @property
     def generates(self) -> bool:
         return self.method == "flick" or self.warm_start.enabled
 
