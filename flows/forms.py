@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedfill.settings import Settings, validate
+from fedfill.settings.federation import Metric
 from fedfill.settings.layers import flatten, merge, nested
-from fedfill.settings.schema import Metric
 
 SETTING_OF = {
     "rounds": "rounds",

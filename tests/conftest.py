@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 
 import httpx
@@ -23,6 +23,7 @@ from tests.helpers import HOSTILE, MARKED, SITES, mark, program
 
 # Prefect reads these when it is imported, which the test modules do.
 PREFECT_PORT = free_port()
+RUNNING_PREFECT = os.environ.get("FEDFILL_TEST_PREFECT")  # an API's address; it saves a start
 PREFECT_HOME = tempfile.TemporaryDirectory(prefix="fedfill-tests-")
 os.environ |= QUIET | {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -30,7 +31,7 @@ os.environ |= QUIET | {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin would starve the other test process
     "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],  # noqa: PTH120
-    "PREFECT_API_URL": f"http://127.0.0.1:{PREFECT_PORT}/api",
+    "PREFECT_API_URL": RUNNING_PREFECT or f"http://127.0.0.1:{PREFECT_PORT}/api",
     "PREFECT_HOME": PREFECT_HOME.name,
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }
@@ -71,7 +72,8 @@ def serving(command, health_url):
 def prefect_api():
     url = os.environ["PREFECT_API_URL"]
     command = ["prefect", "server", "start", "--host", "127.0.0.1"]
-    with serving([*command, "--port", str(PREFECT_PORT)], f"{url}/health"):
+    command += ["--port", str(PREFECT_PORT)]
+    with nullcontext() if RUNNING_PREFECT else serving(command, f"{url}/health"):
         yield url
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker

@@ -15,8 +15,8 @@ from fedfill.data.partition import partition
 from fedfill.data.spectrograms import log_mel, to_levels
 from fedfill.settings import resolve
 from fedfill.settings.audio import AudioSettings
+from fedfill.settings.federation import ClientSettings
 from fedfill.settings.learning import Augmentation
-from fedfill.settings.schema import ClientSettings
 from fedfill.training.audio_augmentation import AudioAugmenter
 from fedfill.training.audio_network import SmallAudio, standardise
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fedfill import InputError
 from fedfill.data.partition import partition
-from fedfill.settings.schema import ClientSettings
+from fedfill.settings.federation import ClientSettings
 
 LABELS = np.arange(1200) % 10
 DOMAINS = np.repeat(["art", "photo", "sketch"], 400)

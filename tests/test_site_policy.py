@@ -15,10 +15,10 @@ from fedfill.federation.terms import Terms
 from fedfill.methods.registry import METHODS
 from fedfill.settings import resolve
 from fedfill.settings.layers import merge
-from fedfill.site.captions import CaptionFilter
 from fedfill.site.policy import CaptionPolicy, Policy
 from fedfill.site.site import Site
 from fedfill.storage.message import Message
+from fedfill.synthesis.caption_filter import CaptionFilter
 from infra.keys import EXCHANGE
 from tests.conftest import eventually
 from tests.consortium import OVER_SITES

@@ -11,7 +11,7 @@ from fedfill.pool.bans import erased_files
 from fedfill.pool.versions import GROWING, record
 from fedfill.progress import track
 from fedfill.report.page import write_report
-from fedfill.settings.schema import HistorySettings
+from fedfill.settings.sharing import HistorySettings
 from fedfill.storage.history import publishing
 from fedfill.storage.history.objects import md5
 from fedfill.storage.history.remotes import make_default

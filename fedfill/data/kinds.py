@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fedfill.data import audio, images
 from fedfill.errors import InputError
-from fedfill.settings.schema import KindName
+from fedfill.settings.data import KindName
 
 
 class WrongKindError(InputError):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedfill.data.holdings import Holdings
 from fedfill.errors import InputError
 from fedfill.seeds import derive_seed
-from fedfill.settings.schema import ClientSettings
+from fedfill.settings.federation import ClientSettings
 
 MAX_REDRAWS = 200
 

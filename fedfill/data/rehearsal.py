@@ -8,7 +8,7 @@ from fedfill.data.questions import as_json_lines
 from fedfill.data.simulation import run_data
 from fedfill.errors import InputError
 from fedfill.settings import Settings
-from fedfill.settings.schema import SiteSettings
+from fedfill.settings.federation import SiteSettings
 
 
 def write_sites(settings: Settings, folder: Path) -> list[str]:

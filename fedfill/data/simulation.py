@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from fedfill.data.classes import ClassMap
@@ -15,7 +15,7 @@ from fedfill.data.questions import ONE_CLASS, read_questions
 from fedfill.data.sources import list_entries, tidy_name
 from fedfill.errors import InputError
 from fedfill.settings import Settings
-from fedfill.settings.schema import DataSettings
+from fedfill.settings.data import DataSettings
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ class RunData(Generic[Held]):
     test: Held | None
     fingerprint: str
     skipped: int  # unreadable images
+    left_out: dict[str, int] = field(default_factory=dict)  # of training, by the reason
 
     def holdings(self) -> dict[str, Holdings]:
         return {name: data.holdings(len(self.classes)) for name, data in self.clients.items()}

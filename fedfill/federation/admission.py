@@ -20,8 +20,9 @@ from fedfill.storage.run_folder import RUN_FILE, SETTINGS_FILE, STINTS_FOLDER, R
 EARLIER_FOLDER = "earlier"
 
 # These do not shape the rounds. Data counts by its content, so it may move.
-FREE_SECTIONS = {"sites", "hpfl", "promotion", "scorer", "history", "dask"}
+FREE_SECTIONS = {"sites", "hpfl", "promotion", "scorer", "history", "sharing", "dask"}
 FREE_SETTINGS = {
+    "prompts.base_url", "generator.base_url",
     "rounds", "workers", "subflows", "tasks", "data.train", "data.test", "generator.gallery",
     "prompts.api_key_env", "prompts.timeout", "prompts.price_per_million_tokens",
     "generator.api_key_env", "generator.timeout", "generator.price_per_image",

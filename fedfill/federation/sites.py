@@ -25,7 +25,7 @@ from fedfill.federation.terms import (
     NoFields,
     Terms,
 )
-from fedfill.settings.schema import SiteSettings
+from fedfill.settings.federation import SiteSettings
 from fedfill.storage.message import Message
 from fedfill.storage.slugs import slug
 from fedfill.storage.store import Store

@@ -31,6 +31,7 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
         "accuracy_by_round": [manifest.accuracy for manifest in manifests],
         "images_generated": 0,
         "images_skipped": run.data.skipped,
+        "left_out": run.data.left_out,
         **run.method.export(run, Message.from_bytes(checkpoint(run.folder, best))),
         **more,
         "privacy": guarantees(manifests),

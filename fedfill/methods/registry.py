@@ -60,7 +60,7 @@ def _unread(settings: Settings) -> set[str]:
         "tuning": settings.tuning.enabled,
         "flick embedder": settings.method == "flick",
         "warm_start rehearsal": settings.warm_start.enabled,
-        "captioner generator speech": settings.generates,
+        "captioner captions generator speech": settings.generates,
     }
     return {section for sections in read if not read[sections] for section in sections.split()}
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from fedfill.data.kinds import AUDIO, IMAGE, KINDS
 from fedfill.data.media import picture_of
 from fedfill.data.parquet import FILE_TYPE
-from fedfill.settings.schema import KindName
+from fedfill.settings.data import KindName
 from fedfill.storage.run_folder import RunFolder, pool_file
 from fedfill.synthesis.generators.drawing import Drawing, Manner, Order, Origin
 from fedfill.synthesis.prompts.writing import Caption, Prompt

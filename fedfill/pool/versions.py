@@ -8,7 +8,7 @@ from dataclasses import replace
 from fedfill.errors import InputError
 from fedfill.pool.bans import erased_images
 from fedfill.pool.ledger import Ledger
-from fedfill.settings.schema import HistorySettings
+from fedfill.settings.sharing import HistorySettings
 from fedfill.storage.history.objects import Listing
 from fedfill.storage.history.repository import History, Version, tag
 from fedfill.storage.run_folder import (

@@ -51,6 +51,8 @@ class Result:
         summary, notes = self.summary, []
         if count := summary["images_skipped"]:
             notes.append(f"{count} unreadable images were skipped.")
+        for reason, count in summary.get("left_out", {}).items():
+            notes.append(f"Left out of training, as they {reason}: {count:,}.")
         if count := summary.get("prompts_by_template"):
             total = count + summary["prompts_by_model"]
             notes.append(f"The template wrote {count} of {total} prompts.")

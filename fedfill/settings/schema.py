@@ -5,6 +5,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedfill.settings.audio import AudioSettings, SpeechSettings
+from fedfill.settings.captions import CaptionRules
+from fedfill.settings.data import DataSettings
+from fedfill.settings.federation import (
+    ClientSettings,
+    PromotionSettings,
+    SiteSettings,
+    StoppingSettings,
+)
 from fedfill.settings.generation import (
     BudgetSettings,
     CaptionerSettings,
@@ -26,77 +34,16 @@ from fedfill.settings.learning import (
 from fedfill.settings.privacy import PrivacySettings
 from fedfill.settings.prompt_learning import FedMgpSettings, FedTextGradSettings
 from fedfill.settings.section import (
-    Address,
     Count,
-    Fraction,
     ImportPath,
-    Positive,
     Section,
-    Share,
     Text,
-    Url,
 )
+from fedfill.settings.sharing import HistorySettings, SharingSettings
 from fedfill.settings.speed import DaskSettings, SpeedSettings
 
 SMALL_CNN = "small-cnn"
 SMALL_AUDIO = "small-audio"
-
-
-KindName = Literal["image", "audio", "text"]
-Metric = Literal["accuracy", "balanced_accuracy", "mean_site_accuracy", "worst_site_accuracy"]
-
-
-class DataSettings(Section):
-    kind: KindName = "image"
-    """What the data is. Settings that speak of images hold for clips and questions too."""
-    train: Text | None = None
-    """Folders, a CSV list or Parquet, here or on S3; `hub:NAME:SPLIT`; or a `demo:` set."""
-    test: Text | None = None
-    """Test data in the same forms. Without it, a simulation sets `test_fraction` aside."""
-    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """Share of `train` that serves as test data when `test` is not given."""
-    validation_fraction: Fraction = 0.1
-    """Share of its images that each client holds back from training."""
-    classes: dict[str, Text | None] = {}  # noqa: RUF012  (pydantic copies it)
-    """Class names in the order wanted, each with an optional description for the prompts."""
-    commonest_classes: Annotated[int, Field(ge=2)] | None = None
-    """In a simulation, keep only this many classes: those with the most training images."""
-    skip_unreadable: bool = False
-    """Leave out and count images that cannot be read, instead of refusing to start."""
-
-
-class ClientSettings(Section):
-    count: Count = 20
-    """Simulated clients. The `natural` partition and real sites ignore it."""
-    per_round: Count = 4
-    """Clients that train in each round."""
-    quorum: Count = 1
-    """Fewest usable updates for a round to change the model."""
-    partition: Literal["iid", "dirichlet", "classes", "natural"] = "dirichlet"
-    """How images are dealt to clients. `natural` makes one client of each domain."""
-    alpha: Positive = 0.1
-    """Concentration of the `dirichlet` partition. Smaller is more skewed."""
-    classes_each: Count = 2
-    """Classes per client in the `classes` partition."""
-    classes_kept: Count | None = None
-    """In the `natural` partition, each client keeps only this many of its classes."""
-    within_domains: bool = False
-    """Give each client images of one domain only."""
-    min_size: Annotated[int, Field(ge=0)] = 1
-    """Fewest images that a client may get."""
-    pooled: bool = False
-    """Simulate one client with all the images, as the upper bound."""
-
-
-class SiteSettings(Section):
-    exchange: Address | None = None
-    """The `s3://BUCKET/FOLDER` where real sites listen. Without it, clients are simulated."""
-    deadline: Positive = 3600
-    """Seconds that a site has for each step, after which the round goes on without it."""
-    silence: Annotated[float, Field(ge=5)] = 60
-    """Seconds without a heartbeat after which a site counts as down."""
-    patience: Positive = 3600
-    """Seconds to wait for a quorum of sites before the run stops."""
 
 
 class ModelSettings(Section):
@@ -108,33 +55,6 @@ class ModelSettings(Section):
     """Start a timm model from its published weights."""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 224
     """Side of the square, in pixels, that images are resized to."""
-
-
-class StoppingSettings(Section):
-    patience: Count | None = None
-    """Stop after this many rounds without a gain on validation data, and export the best round."""
-    min_gain: Fraction = 0.0
-    """A rise in validation accuracy counts as a gain only above this."""
-
-
-class PromotionSettings(Section):
-    metric: Metric = "accuracy"
-    """By which a scheduled run's model must be no worse than the standing one."""
-    floor: Share = 0.0
-    """Lowest validation accuracy that a promoted model may have at any site."""
-
-
-class HistorySettings(Section):
-    enabled: bool = True
-    """Keep each round's pool and checkpoint as a DVC version."""
-    keep_checkpoints: Count | None = None
-    """Keep the checkpoints of only this many of the latest rounds. Without it, all."""
-    remote: Address | None = None
-    """A DVC remote, to which the history is pushed whenever a run ends."""
-    endpoint_url: Url | None = None
-    """That remote's S3 server, if it is not Amazon's."""
-    git: Address | None = None
-    """An empty Git repository, to which the history's commits and tags are pushed with it."""
 
 
 class Settings(Section):
@@ -171,6 +91,7 @@ class Settings(Section):
     fedmgp: FedMgpSettings = FedMgpSettings()
     fedtextgrad: FedTextGradSettings = FedTextGradSettings()
     captioner: CaptionerSettings = CaptionerSettings()
+    captions: CaptionRules = CaptionRules()
     prompts: PromptSettings = PromptSettings()
     embedder: EmbedderSettings = EmbedderSettings()
     generator: GeneratorSettings = GeneratorSettings()
@@ -181,6 +102,7 @@ class Settings(Section):
     promotion: PromotionSettings = PromotionSettings()
     scorer: ScorerSettings = ScorerSettings()
     history: HistorySettings = HistorySettings()
+    sharing: SharingSettings = SharingSettings()
     speed: SpeedSettings = SpeedSettings()
     dask: DaskSettings = DaskSettings()
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from fedfill.settings.captions import CaptionRules
 from fedfill.settings.generation import CaptionerSettings, EndpointSettings
 from fedfill.settings.hpfl import HpflSettings
 from fedfill.settings.privacy import Delta, Epsilon, PrivacySettings
@@ -15,21 +16,13 @@ KNOWN_CLIPS = (FedMgpSettings().model, "pocket:clip")
 KNOWN_SOLVERS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
-class CaptionPolicy(Section):
+class CaptionPolicy(CaptionRules):
     send: bool = True
     """Whether any caption leaves the site."""
     model: Text | None = None
     """The captioner: Hub id or folder. Without it, the run chooses BLIP or the pocket one."""
     outside_services: tuple[Text, ...] = ()
     """Hosts, such as `api.openai.com`, that may see captions or prompts made from them."""
-    deny: tuple[Text, ...] = ()
-    """Words and phrases. A caption with one is held back, whatever its case, accents or ending."""
-    no_numbers: bool = False
-    """Hold back captions that have a digit."""
-    no_names: bool = False
-    """Hold back captions in which `names_model` finds a person, a place or an organisation."""
-    names_model: Text = "dslim/bert-base-NER-uncased"
-    """A transformers model that tags names in lower-case text."""
 
 
 class MarkerPolicy(Section):

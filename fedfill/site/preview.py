@@ -14,9 +14,9 @@ from fedfill.hardware import choose_device
 from fedfill.progress import track
 from fedfill.report.thumbnails import thumbnail
 from fedfill.settings.generation import CaptionerSettings
-from fedfill.site.captions import CaptionFilter
 from fedfill.site.policy import KNOWN_CAPTIONERS, Policy
 from fedfill.storage.store import Store
+from fedfill.synthesis.caption_filter import CaptionFilter
 from fedfill.synthesis.captioner import BATCH_SIZE, TransformersCaptioner
 
 PREVIEW_FILE = "preview.html"

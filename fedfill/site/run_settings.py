@@ -4,8 +4,9 @@ from typing import Any
 
 from fedfill.exchange.listener import RefusalError
 from fedfill.federation.terms import Terms
+from fedfill.settings.data import DataSettings
 from fedfill.settings.generation import PromptSettings, ScorerSettings
-from fedfill.settings.schema import DataSettings, Settings
+from fedfill.settings.schema import Settings
 from fedfill.site.captions import reason_for_silence
 from fedfill.site.policy import KNOWN_SOLVERS, LanguageModelPolicy, Policy
 

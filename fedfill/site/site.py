@@ -35,7 +35,7 @@ from fedfill.privacy.books import Books
 from fedfill.privacy.descent import require_private_layers
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.schema import Settings
-from fedfill.site.captions import CaptionFilter, FilteredCaptioner, reason_for_silence
+from fedfill.site.captions import reason_for_silence
 from fedfill.site.own_data import OwnData
 from fedfill.site.policy import KNOWN_CLIPS, Policy
 from fedfill.site.run_settings import settings_for
@@ -43,6 +43,7 @@ from fedfill.site.sent_log import SentLog
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 from fedfill.synthesis.backends import Backends
+from fedfill.synthesis.caption_filter import CaptionFilter, FilteredCaptioner
 from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
 from fedfill.training.blueprints import Blueprint
 from fedfill.training.classifier import Classifier
@@ -121,7 +122,7 @@ class Site:
         network = self._classifier(blueprint) if blueprint else None
         backends = self._backends(settings.model_dump_json(), blueprint)
         captioner, _ = self._captioner_for(terms)
-        backends.captioner = FilteredCaptioner(captioner, self._filter, _held_back)
+        backends.captioner = FilteredCaptioner(captioner, self._filter)
         data, books = self._data(terms), Books(Store(self._home) / BOOKS_FOLDER)
         if network and settings.privacy.weights_epsilon:
             try:
@@ -189,7 +190,3 @@ class Site:
             return self._captioner(chosen), None
         except InputError as error:
             raise RefusalError("model", f"{error} {error.detail}") from None
-
-
-def _held_back(caption: str, objection: str) -> None:
-    logger.info("Held back a caption that %s: %s", objection, caption)

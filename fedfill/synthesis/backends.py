@@ -8,6 +8,7 @@ from fedfill.cancellation import Cancellation
 from fedfill.data.classes import ClassMap
 from fedfill.hardware import all_like
 from fedfill.settings import Settings
+from fedfill.synthesis.caption_filter import CaptionFilter, FilteredCaptioner
 from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
 from fedfill.synthesis.chat import ChatModel
 from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
@@ -34,7 +35,8 @@ class Backends:
 
     @cached_property
     def captioner(self) -> Captioner:
-        return TransformersCaptioner(self._settings.captioner, self._device)
+        captioner = TransformersCaptioner(self._settings.captioner, self._device)
+        return FilteredCaptioner(captioner, CaptionFilter(self._settings.captions, self._device))
 
     @cached_property
     def scorer(self) -> ClipScorer:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedfill.settings.schema import KindName
+from fedfill.settings.data import KindName
 from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.generators.drawing import Drawing, Order
 

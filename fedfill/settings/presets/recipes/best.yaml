@@ -3,7 +3,6 @@ builds_on: tuned
 warm_start:
   enabled: true
   guarded: true
-  captions: true
   augmentation: {chance: 0.75, jitter: 0.2}
 rehearsal:
   steps: 25

@@ -1,0 +1,57 @@
+"""The settings of who takes part, and of when a model is good enough."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedfill.settings.section import Address, Count, Fraction, Positive, Section, Share
+
+Metric = Literal["accuracy", "balanced_accuracy", "mean_site_accuracy", "worst_site_accuracy"]
+
+
+class ClientSettings(Section):
+    count: Count = 20
+    """Simulated clients. The `natural` partition and real sites ignore it."""
+    per_round: Count = 4
+    """Clients that train in each round."""
+    quorum: Count = 1
+    """Fewest usable updates for a round to change the model."""
+    partition: Literal["iid", "dirichlet", "classes", "natural"] = "dirichlet"
+    """How images are dealt to clients. `natural` makes one client of each domain."""
+    alpha: Positive = 0.1
+    """Concentration of the `dirichlet` partition. Smaller is more skewed."""
+    classes_each: Count = 2
+    """Classes per client in the `classes` partition."""
+    classes_kept: Count | None = None
+    """In the `natural` partition, each client keeps only this many of its classes."""
+    within_domains: bool = False
+    """Give each client images of one domain only."""
+    min_size: Annotated[int, Field(ge=0)] = 1
+    """Fewest images that a client may get."""
+    pooled: bool = False
+    """Simulate one client with all the images, as the upper bound."""
+
+
+class SiteSettings(Section):
+    exchange: Address | None = None
+    """The `s3://BUCKET/FOLDER` where real sites listen. Without it, clients are simulated."""
+    deadline: Positive = 3600
+    """Seconds that a site has for each step, after which the round goes on without it."""
+    silence: Annotated[float, Field(ge=5)] = 60
+    """Seconds without a heartbeat after which a site counts as down."""
+    patience: Positive = 3600
+    """Seconds to wait for a quorum of sites before the run stops."""
+
+
+class StoppingSettings(Section):
+    patience: Count | None = None
+    """Stop after this many rounds without a gain on validation data, and export the best round."""
+    min_gain: Fraction = 0.0
+    """A rise in validation accuracy counts as a gain only above this."""
+
+
+class PromotionSettings(Section):
+    metric: Metric = "accuracy"
+    """By which a scheduled run's model must be no worse than the standing one."""
+    floor: Share = 0.0
+    """Lowest validation accuracy that a promoted model may have at any site."""
