@@ -38,6 +38,12 @@ class Samples:
         draws = (hashlib.sha256(f"{purpose}/{key}".encode()).digest()[:4] for key in keys)
         return np.array([int.from_bytes(draw) < fraction * 2**32 for draw in draws], dtype=bool)
 
+    def apart_from(self, other: "Samples") -> Self:
+        """The rows that share no picture and no group with `other`."""
+        pictures, groups = set(other.digests.tolist()), {e.group for e in other.entries if e.group}
+        rows = zip(self.digests.tolist(), self.entries, strict=True)
+        return self[np.array([d not in pictures and e.group not in groups for d, e in rows], bool)]
+
     def fingerprint(self) -> str:
         rows = zip(self.digests.tolist(), self.entries, strict=True)
         content = [(digest, entry.label, entry.domain, entry.group) for digest, entry in rows]

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,9 +13,22 @@ from platformdirs import user_cache_path
 
 MOST_BYTES_IN_MEMORY = 50_000_000  # smaller data leaves no copy on disk
 
+_chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)
+
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("FEDFILL_CACHE") or user_cache_path("fedfill")).expanduser()
+    usual = os.environ.get("FEDFILL_CACHE") or user_cache_path("fedfill")
+    return _chosen.get() or Path(usual).expanduser()
+
+
+@contextmanager
+def cache_in(folder: Path) -> Iterator[None]:
+    """Keep the cache in `folder` meanwhile. Other threads keep theirs where it was."""
+    token = _chosen.set(folder)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 def cached(subject: str, version: str, build: Callable[[Path], None]) -> Path:
