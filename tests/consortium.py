@@ -18,6 +18,19 @@ from tests.helpers import THREE_CLASSES, write_folders
 
 OVER_SITES = (f"sites.exchange=s3://{EXCHANGE}", "data.validation_fraction=0.3", *THREE_CLASSES)
 
+# A site that agrees to everything. A test's own policy is laid over it, section by section.
+OPEN = {
+    "device": "cpu",
+    "captions": {"send": True},
+    "markers": {"send": True},
+    "language_model": {"send": True},
+}
+
+
+def open_policy(**changes):
+    merged = {k: OPEN.get(k, {}) | v if isinstance(v, dict) else v for k, v in changes.items()}
+    return Policy(**OPEN | merged)
+
 
 class Consortium(ExitStack):
     def __init__(self, s3, home):
@@ -36,7 +49,7 @@ class Consortium(ExitStack):
 
     def site(self, name, data, around=None, **policy):
         """`around(respond, call, request)` can make it misbehave."""
-        site = Site(name, str(data), Policy(device="cpu", **policy), self.home / name)
+        site = Site(name, str(data), open_policy(**policy), self.home / name)
         return self.start(site.listener(self.store(f"site-{name}", EXCHANGE)), around)
 
     def worker(self, name, around=None):

@@ -79,6 +79,8 @@ class Terms(Section):
 
 class Enrolment(BaseModel):
     holdings: Holdings
+    # Of real training images. It is public even under an ε, as DP-SGD treats it.
+    count: Annotated[int, Field(ge=0, le=10**9, strict=True)]
     received: dict[Annotated[int, Field(ge=0, lt=10**6)], list[str]]  # image ids by round
     no_captions: Silence | None
 

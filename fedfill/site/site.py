@@ -112,6 +112,7 @@ class Site:
             told |= {"digest": "", "train": [0] * len(holdings.train)}
         enrolment = Enrolment(
             holdings=holdings.model_copy(update=told),
+            count=len(client.data.train),
             received=inbox.inventory(state / inbox.INBOX),
             no_captions=silence,
         )
