@@ -28,6 +28,7 @@ PREFECT_HOME = tempfile.TemporaryDirectory(prefix="fedfill-tests-")
 os.environ |= QUIET | {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DVC_NO_ANALYTICS": "1",
+    "FEDFILL_CACHE": f"{PREFECT_HOME.name}/cache",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin would starve the other test process
     "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],  # noqa: PTH120
@@ -35,7 +36,13 @@ os.environ |= QUIET | {
     "PREFECT_HOME": PREFECT_HOME.name,
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }
-for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "PREFECT_API_KEY", "PREFECT_PROFILE"):
+for name in (
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "PREFECT_API_KEY",
+    "PREFECT_PROFILE",
+    "FEDFILL_TRUSTED_HOSTS",
+):
     os.environ.pop(name, None)
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -66,6 +73,12 @@ def serving(command, health_url):
             yield
         finally:
             process.kill()
+
+
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path_factory, monkeypatch):
+    """No test sees the privacy budget that another has spent, or touches the user's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")
