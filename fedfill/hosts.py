@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 from urllib.parse import urlsplit
+from urllib.request import getproxies_environment
 
 from fedfill.errors import InputError
 
@@ -45,4 +46,13 @@ def approach(what: str, url: str) -> None:
             f"{what}, {place}, is on plain HTTP, where others on the network can read along. Use"
             f" https, or if you trust that network set {TRUSTED_VARIABLE}={host}."
         )
+    if is_loopback(host):
+        _bypass_proxies(host)
     announce(what, place)
+
+
+def _bypass_proxies(host: str) -> None:
+    """HTTP clients would hand a proxy even what is meant for this machine, passwords included."""
+    direct = getproxies_environment().get("no", "")
+    if direct != "*" and host not in direct.split(","):
+        os.environ["no_proxy"] = f"{direct},{host}".lstrip(",")

@@ -5,9 +5,12 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
+from unittest.mock import patch
 
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import constants, try_to_load_from_cache
 
+from fedfill import hosts
 from fedfill.errors import InputError
 
 POCKET_PREFIX = "pocket:"
@@ -27,15 +30,28 @@ def locate(model: str) -> str:
 @contextmanager
 def loading(setting: str, model: str) -> Iterator[str]:
     """Yield the model's location, and turn a failure to load it into advice."""
+
+    def refuse_pickles(*_: object, **__: object) -> NoReturn:
+        raise InputError(
+            f"{setting}: {model} has its weights only as a pickle, which can run code when it is"
+            " read. Choose a model with .safetensors files, or convert this one."
+        )
+
+    if not Path(locate(model).removeprefix("local-dir:")).exists():
+        hosts.announce("The model hub", constants.ENDPOINT)
     try:
-        with _one_at_a_time:
+        # timm and sentence-transformers have no switch for it, and all fall back on this function.
+        with _one_at_a_time, patch("torch.load", refuse_pickles):
             yield locate(model)
+    except InputError:
+        raise
     # The model libraries and their HTTP clients share no base class for this.
     except Exception as error:
         raise InputError(
             f"{setting}: cannot load {model}. Check the name and the connection to huggingface.co;"
-            " a gated model needs `hf auth login`. To work offline, run"
-            " `hf download MODEL --local-dir FOLDER` on another machine and give that folder.",
+            " its weights must be .safetensors, and a gated model needs `hf auth login`. To work"
+            " offline, run `hf download MODEL --local-dir FOLDER` on another machine and give that"
+            " folder.",
             detail=f"{type(error).__name__}: {error}",
         ) from error
 

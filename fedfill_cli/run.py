@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from fedfill.allocator import separate_heaps
-from fedfill.errors import InputError
 from fedfill.settings import Settings, resolve
+from fedfill.settings.inheritance import forked
 from fedfill_cli.options import Assignments, Out, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
@@ -51,22 +52,7 @@ def fork(
     from fedfill.storage.run_folder import RunFolder
 
     parent = RunFolder.existing(run)
-    stored = parent.settings()
-    # The parent may be anyone's, so the code that it names is imported only if it is named again.
-    own = {name: getattr(stored, name) for name in ("model", "generator")}
-    base = stored.model_copy(
-        update={n: s.model_copy(update={"code": None}) for n, s in own.items()}
-    )
-    settings = resolve(presets or (), params, assignments or (), base=base)
-    for name, section in own.items():
-        if (
-            section.code
-            and not getattr(settings, name).code
-            and (name == "model" or settings.generates)
-        ):
-            raise InputError(
-                f"{run} used its own code. To do so too, --set {name}.code={section.code}"
-            )
+    settings = forked(parent.settings(), partial(resolve, presets or (), params, assignments or ()))
     _train(settings, out, set_aside=False, fork=Fork(parent, number))
 
 

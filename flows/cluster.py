@@ -11,6 +11,7 @@ from typing import Any
 
 from prefect import Task
 
+from fedfill import hosts
 from fedfill.errors import InputError
 from fedfill.federation.cluster import ClientsOnCluster, ClusterGenerator, Errand
 from fedfill.federation.run import Run
@@ -68,6 +69,7 @@ def spread(run: Run) -> Iterator[None]:
         from prefect_dask.client import PrefectDaskClient
     except ImportError:
         raise InputError("dask.address needs Dask: pip install 'fedfill[dask]'.") from None
+    hosts.announce("The Dask scheduler", address)
     try:
         client = PrefectDaskClient(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fedfill import hosts
 from fedfill.errors import InputError
 
 START_SECONDS = 180
@@ -23,6 +24,7 @@ QUIET = {
 }
 # The waits between tries double, so this sits out a restart of up to 17 minutes.
 PATIENT = {"PREFECT_CLIENT_MAX_RETRIES": "9"}
+PREFECT_CLOUD = "prefect.cloud"
 TEMPORARY_USER = "fedfill-temporary"
 
 logger = logging.getLogger("fedfill")
@@ -35,18 +37,23 @@ def prefect_server(needed: bool = False) -> Iterator[None]:
         os.environ.setdefault(name, value)  # Prefect reads these when it is imported
     from prefect import settings
 
-    if settings.get_current_settings().api.url:
+    configured, doubt = settings.get_current_settings().api.url, ""
+    if configured and not (doubt := doubt_about(configured)):
+        hosts.approach("The Prefect server", configured)
         yield
         return
     if needed:
         raise InputError(
             "Schedules need a Prefect server of your own. Start one with `prefect server start`,"
-            " and set PREFECT_API_URL."
+            f" and set PREFECT_API_URL. {doubt}".strip()
         )
+    if doubt:
+        logger.info(doubt)
     # Other users of the machine can reach loopback.
     password = f"{TEMPORARY_USER}:{secrets.token_urlsafe()}"
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        hosts.approach("A temporary Prefect server", url)
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", "flows.temporary_server", str(listener.fileno())],
             env=os.environ | {"PREFECT_SERVER_API_AUTH_STRING": password},
@@ -57,6 +64,7 @@ def prefect_server(needed: bool = False) -> Iterator[None]:
     updates: dict[Any, object] = {
         settings.PREFECT_API_URL: url,
         settings.PREFECT_API_AUTH_STRING: password,
+        settings.PREFECT_API_KEY: None,
         settings.PREFECT_LOGGING_TO_API_ENABLED: False,
     }
     with server, settings.temporary_settings(updates):
@@ -66,6 +74,18 @@ def prefect_server(needed: bool = False) -> Iterator[None]:
             from prefect.events.worker import EventsWorker
 
             EventsWorker.drain_all()
+
+
+def doubt_about(url: str) -> str:
+    """Why the server is not used. A profile is often left over from other work."""
+    host = hosts.host_of(url)
+    named_for_this_command = os.environ.get("PREFECT_API_URL") == url
+    if hosts.is_trusted(host) or (named_for_this_command and not host.endswith(PREFECT_CLOUD)):
+        return ""
+    return (
+        f"Prefect is set to use {host}, which would get site names, scores and synthetic pictures."
+        f" It is used only with {hosts.TRUSTED_VARIABLE}={host}."
+    )
 
 
 def is_temporary() -> bool:

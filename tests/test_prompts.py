@@ -45,8 +45,12 @@ def completion(content, finish="stop", refusal=None):
 @pytest.fixture
 def endpoint(httpserver, tmp_path):
     httpserver.expect_request("/v1/models").respond_with_json({"data": []})
-    settings = PromptSettings(base_url=httpserver.url_for("/v1"))
-    return lambda: write(EndpointWriter(settings), settings, tmp_path)
+
+    def ask(**more):
+        settings = PromptSettings(base_url=httpserver.url_for("/v1"), **more)
+        return write(EndpointWriter(settings), settings, tmp_path)
+
+    return ask
 
 
 def chat_requests(httpserver):
@@ -121,22 +125,24 @@ def test_rate_limits_and_outages_are_waited_out(httpserver, endpoint):
     assert endpoint()[1].by_model == 2
 
 
-@pytest.mark.parametrize(("status", "message"), [(401, "did not accept the key"), (400, "400")])
+@pytest.mark.parametrize(
+    ("status", "message"), [(401, "did not accept the key in OUR_KEY"), (400, "400")]
+)
 def test_a_refusal_fails_at_once_without_the_key(
     httpserver, endpoint, monkeypatch, status, message
 ):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    monkeypatch.setenv("OUR_KEY", "sk-secret")
     body = {"error": {"message": "Incorrect key sk-secret"}}
     httpserver.expect_request(CHAT_ROUTE).respond_with_json(body, status=status)
     with pytest.raises(InputError, match=message) as error:
-        endpoint()
+        endpoint(api_key_env="OUR_KEY")
     assert "sk-secret" not in f"{error.value} {error.value.detail}"
     assert len(chat_requests(httpserver)) == 1
 
 
 def test_a_missing_key_or_server_is_found_before_any_request():
     with pytest.raises(InputError, match="OPENAI_API_KEY is not set"):
-        EndpointWriter(PromptSettings())
+        EndpointWriter(PromptSettings(base_url="https://api.openai.com/v1"))
     with pytest.raises(InputError, match="does not answer"):
         EndpointWriter(PromptSettings(base_url=f"http://127.0.0.1:{free_port()}/v1"))
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fedfill.hosts import host_of
 from fedfill.settings.section import (
     Address,
     Count,
@@ -15,6 +16,8 @@ from fedfill.settings.section import (
     Text,
     Url,
 )
+
+OPENAI_URL, OPENAI_KEY = "https://api.openai.com/v1", "OPENAI_API_KEY"
 
 
 class FlickSettings(Section):
@@ -55,11 +58,15 @@ class CaptionerSettings(Section):
 
 class EndpointSettings(Section):
     base_url: Url | None = None
-    """An OpenAI-compatible endpoint, for `openai`. Without it, OpenAI's own."""
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
-    """Name of the environment variable that holds the key."""
+    """The endpoint, which `openai` needs: `https://api.openai.com/v1`, or a compatible one."""
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = OPENAI_KEY
+    """The environment variable that holds the key. `OPENAI_API_KEY` goes to OpenAI alone."""
     timeout: Positive = 120
     """Seconds to wait for a reply."""
+
+    @property
+    def is_openai(self) -> bool:
+        return host_of(self.base_url or "") == host_of(OPENAI_URL)
 
 
 class PromptSettings(EndpointSettings):

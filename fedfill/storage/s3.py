@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from fsspec.asyn import sync
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from fedfill import incidents
+from fedfill import hosts, incidents
 from fedfill.errors import InputError
 
 PREFIX = "s3://"
@@ -53,6 +53,8 @@ class S3:
             reraise=True,
         )
         try:
+            if not self._has_answered:
+                hosts.approach("The S3 server", self.files.s3.meta.endpoint_url)
             result = patiently(action, path, **options)
         except (FileNotFoundError, FileExistsError):
             self._answered(started, patiently.statistics["attempt_number"])

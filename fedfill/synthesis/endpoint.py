@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 
 import openai
 
+from fedfill import hosts
 from fedfill.errors import InputError
-from fedfill.settings.generation import EndpointSettings
+from fedfill.settings.generation import OPENAI_KEY, OPENAI_URL, EndpointSettings
 
 RETRIES = 5  # of HTTP 429 and 5xx, with the client library's back-off
 CONCURRENCY = 4
@@ -16,12 +17,23 @@ NO_KEY = "no-key"  # the library insists on one, and most local servers ignore i
 
 class Endpoint:
     def __init__(self, settings: EndpointSettings, section: str) -> None:
-        self._section, self._key_name = section, settings.api_key_env
-        key = os.environ.get(settings.api_key_env, "").strip()
-        if not key and settings.base_url is None:
+        if settings.base_url is None:
             raise InputError(
-                f"{section} uses OpenAI, but {self._key_name} is not set. Export your key, point"
-                f" {section}.base_url at a server of your own, or choose a local model."
+                f"{section} needs an endpoint, and your settings name none. It would see the class"
+                f" names and any captions or prompts. For OpenAI, set {section}.base_url to"
+                f" {OPENAI_URL}. A server of your own or a local model keeps them with you."
+            )
+        hosts.approach(f"The endpoint for {section}", settings.base_url)
+        variable = settings.api_key_env
+        withheld = variable == OPENAI_KEY and not settings.is_openai
+        key = "" if withheld else os.environ.get(variable, "").strip()
+        if not key and not withheld:
+            raise InputError(f"{section} needs a key, but {variable} is not set. Export it.")
+        self._section, self._refusal = section, f"did not accept the key in {variable}"
+        if withheld:
+            self._refusal = (
+                f"wants a key, and {OPENAI_KEY} goes to OpenAI alone. Put its key in another"
+                f" variable, and name that in {section}.api_key_env"
             )
         self.client = openai.OpenAI(
             api_key=key or NO_KEY,
@@ -41,7 +53,7 @@ class Endpoint:
             yield
         except openai.AuthenticationError:
             # The server's own message may quote the key.
-            raise InputError(f"{where} did not accept the key in {self._key_name}.") from None
+            raise InputError(f"{where} {self._refusal}.") from None
         except openai.APIStatusError as error:
             passing = error.status_code == 429 or error.status_code >= 500
             advice = "Run the same command later" if passing else f"Check {self._section}.model"

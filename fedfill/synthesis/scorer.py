@@ -21,7 +21,9 @@ class ClipScorer:
 
         with loading("scorer.model", model) as location:
             self._processor = CLIPProcessor.from_pretrained(location)
-            self._model = CLIPModel.from_pretrained(location, dtype=torch.float32).to(device)
+            self._model = CLIPModel.from_pretrained(
+                location, dtype=torch.float32, use_safetensors=True
+            ).to(device)
         self.revision = revision(model, "config.json")
 
     @torch.no_grad()

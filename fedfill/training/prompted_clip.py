@@ -29,7 +29,9 @@ class FrozenClip:
 
         with loading("fedmgp.model", name) as location:
             self.processor = CLIPProcessor.from_pretrained(location)
-            self.model = CLIPModel.from_pretrained(location, dtype=torch.float32)
+            self.model = CLIPModel.from_pretrained(
+                location, dtype=torch.float32, use_safetensors=True
+            )
         self.model.requires_grad_(False)
         self.token_embedding = self.model.text_model.embeddings.token_embedding
         self.token_embedding.register_forward_hook(_replace_tokens)

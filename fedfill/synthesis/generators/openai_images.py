@@ -21,7 +21,7 @@ class OpenAiImages:
     concurrency = CONCURRENCY
 
     def __init__(self, settings: GeneratorSettings) -> None:
-        if settings.base_url is None and any(mark in settings.model for mark in "/:"):
+        if settings.is_openai and any(mark in settings.model for mark in "/:"):
             raise InputError(
                 f"generator.backend is openai, but generator.model is {settings.model}."
                 " Set it to one of OpenAI's current image models."
