@@ -16,11 +16,13 @@ from fedfill.data.kinds import AUDIO, IMAGE, KINDS
 from fedfill.data.media import picture_of
 from fedfill.data.parquet import FILE_TYPE
 from fedfill.settings.data import KindName
+from fedfill.storage import seal
 from fedfill.storage.run_folder import RunFolder, pool_file
 from fedfill.synthesis.generators.drawing import Drawing, Manner, Order, Origin
 from fedfill.synthesis.prompts.writing import Caption, Prompt
 
 FORMAT = b"1"
+SEAL_KEY = b"fedfill.seal"
 ROWS_PER_GROUP = 100  # showing one picture reads its group, not its whole file
 PROVENANCE = {
     "label": pa.string(),
@@ -120,9 +122,17 @@ def write_samples(
 
 
 def write_table(folder: RunFolder, number: int, table: pa.Table) -> None:
-    stream = io.BytesIO()
-    pq.write_table(table, stream, row_group_size=ROWS_PER_GROUP, write_page_checksum=True)
-    folder.write(pool_file(number), stream.getvalue())
+    folder.write(pool_file(number), sealed_table(table))
+
+
+def sealed_table(table: pa.Table) -> bytes:
+    """A pool's file, as it is stored."""
+    metadata = {key: value for key, value in table.schema.metadata.items() if key != SEAL_KEY}
+    table, stream = table.replace_schema_metadata(metadata), io.BytesIO()
+    with pq.ParquetWriter(stream, table.schema, write_page_checksum=True) as writer:
+        writer.write_table(table, row_group_size=ROWS_PER_GROUP)
+        writer.add_key_value_metadata({SEAL_KEY: seal.BLANK})
+    return seal.sealed(stream.getvalue())
 
 
 def read_table(folder: RunFolder, number: int, columns: list[str] | None = None) -> pa.Table:

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from fedfill.storage import seal
 from fedfill.storage.store import Store
 
 FORMAT = 1
@@ -38,18 +39,26 @@ class Message:
         return sum(t.nbytes for t in self.tensors.values()) + len(json.dumps(self.fields))
 
     def write(self, store: Store, key: str) -> str:
-        store.write(key, self.to_bytes())
+        store.write(key, self.sealed())
         return key
 
     @classmethod
     def read(cls, store: Store, key: str) -> Self:
         try:
-            return cls.from_bytes(store.read(key))
+            return cls.from_bytes(store.read_intact(key))
         except ValueError as error:
             raise store.damaged(key, error) from None
 
     def to_bytes(self) -> bytes:
-        header = json.dumps({"format": FORMAT, "fields": self.fields})
+        """As it travels. Its envelope has the digest."""
+        return self._packed({})
+
+    def sealed(self) -> bytes:
+        """As it is stored."""
+        return seal.sealed(self._packed({seal.KEY: seal.BLANK}))
+
+    def _packed(self, first: dict[str, str]) -> bytes:
+        header = json.dumps(first | {"format": FORMAT, "fields": self.fields})
         tensors = {name: tensor.contiguous() for name, tensor in self.tensors.items()}
         return safetensors.torch.save(tensors, {HEADER_KEY: header})
 

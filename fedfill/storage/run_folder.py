@@ -1,7 +1,6 @@
 """The layout of a run folder."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +10,7 @@ from fedfill.errors import InputError
 from fedfill.settings import Settings, dump_yaml, parse_yaml, validate
 from fedfill.storage.lock import Confirm
 from fedfill.storage.records import RoundRecord, RunRecord
+from fedfill.storage.seal import sealed_json, sealed_yaml
 from fedfill.storage.slugs import slug
 from fedfill.storage.store import Store
 
@@ -30,6 +30,7 @@ PURGES_FOLDER = "purges"
 CLIENTS_FOLDER = "clients"
 KEPT_FOLDER = "kept"  # inside a client's: what cannot be made again, and so is versioned
 CACHE_FOLDER = "cache"
+DAMAGED_FOLDER = "damaged"  # what repairs have replaced
 HISTORY_FOLDER = "history"
 INSPECTION_FOLDER = "inspection"
 STINTS_FOLDER = "stints"
@@ -60,7 +61,7 @@ class RunFolder(Store):
         return validate(parse_yaml(self.read(SETTINGS_FILE), f"{self.url}/{SETTINGS_FILE}"))
 
     def save_settings(self, settings: Settings) -> None:
-        self.write(SETTINGS_FILE, dump_yaml(settings.model_dump(mode="json")).encode())
+        self.write(SETTINGS_FILE, sealed_yaml(dump_yaml(settings.model_dump(mode="json"))))
 
     def round(self, number: int) -> Store:
         return self / f"rounds/{number:04}"
@@ -85,10 +86,10 @@ class RunFolder(Store):
             raise InputError(f"{self.url} has no round {number}. {has}")
 
     def summary(self) -> dict[str, Any]:
-        try:
-            return json.loads(self.read(SUMMARY_FILE)) if self.exists(SUMMARY_FILE) else {}
-        except ValueError as error:
-            raise self.damaged(SUMMARY_FILE, error) from None
+        return self.read_json(SUMMARY_FILE) if self.exists(SUMMARY_FILE) else {}
+
+    def save_summary(self, summary: Mapping[str, Any]) -> None:
+        self.write(SUMMARY_FILE, sealed_json(summary))
 
     def finished(self) -> bool:
         """Whether the summary and the model are those of the last round."""

@@ -1,8 +1,10 @@
 """A folder on this machine or on S3, whose files appear whole or not at all."""
 
 import io
+import json
 import os
 import posixpath
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,21 +12,26 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
-import fsspec
+from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, ValidationError
 
 from fedfill.errors import InputError
+from fedfill.storage import seal
 from fedfill.storage.s3 import PREFIX, S3
 
 PARTIAL = ".partial"
-REPAIR = "`fedfill pool pull RUN` restores a run's files from its history."
+REPAIR = "`fedfill verify RUN --repair` restores a run's files from its history."
 
 Record = TypeVar("Record", bound=BaseModel)
 
 default_s3 = cache(S3)
 
 
-class MissingError(InputError):
+class DamagedError(InputError):
+    """A stored file is not as it was written."""
+
+
+class MissingError(DamagedError):
     pass
 
 
@@ -39,12 +46,14 @@ class Store:
         if self.s3:
             self._files, self._root = self.s3.files, self.url.removeprefix(PREFIX).rstrip("/")
         else:
-            self._files, self._root = fsspec.url_to_fs(self.url)
+            self._files, self._root = LocalFileSystem(), os.path.abspath(self.url)  # noqa: PTH100
 
     @classmethod
     def at(cls, place: str | Path) -> Self:
         """The place as a user gave it."""
         if not str(place).startswith(PREFIX):
+            if re.match(r"\w+://", str(place)):
+                raise InputError(f"{place} must be a folder on this machine, or begin with s3://.")
             return cls(Path(place).expanduser().resolve())
         bucket, _, key = str(place).removeprefix(PREFIX).rstrip("/").partition("/")
         if not bucket or not key or any(mark in key for mark in "*?["):
@@ -102,6 +111,23 @@ class Store:
             raise TooLargeError(f"{self._path(key)} is over the limit of {most_bytes:,} bytes.")
         return content
 
+    def read_intact(self, key: str) -> bytes:
+        """A file's content, checked against its seal."""
+        if seal.is_broken(content := self.read(key)):
+            raise self.damaged(key, seal.BROKEN)
+        return content
+
+    def read_json(self, key: str) -> dict[str, Any]:
+        """Checked against its seal, and without it."""
+        try:
+            values = json.loads(self.read_intact(key))
+        except (ValueError, RecursionError) as error:
+            raise self.damaged(key, error) from None
+        if not isinstance(values, dict):
+            raise self.damaged(key, "It holds no JSON object.")
+        values.pop(seal.KEY, None)
+        return values
+
     def write(self, key: str, content: bytes) -> None:
         if self.s3:
             self._put(key, content, "overwrite")
@@ -143,11 +169,11 @@ class Store:
             self._files.rm(self._path(key), recursive=True)
 
     def save(self, key: str, record: BaseModel) -> None:
-        self.write(key, record.model_dump_json(indent=1).encode())
+        self.write(key, seal.sealed_json(record))
 
     def load(self, key: str, kind: type[Record]) -> Record:
         try:
-            return kind.model_validate_json(self.read(key))
+            return kind.model_validate_json(json.dumps(self.read_json(key)))
         except ValidationError as error:
             problem = error.errors()[0]
             if problem["loc"] == ("format",) and problem["type"] == "literal_error":
@@ -157,14 +183,17 @@ class Store:
     def load_all(self, kind: type[Record]) -> dict[str, Record]:
         return {name: self.load(name, kind) for name in self.names() if name.endswith(".json")}
 
-    def damaged(self, key: str, cause: object) -> InputError:
-        return InputError(f"{self._path(key)} is damaged.", detail=f"{cause}\n{REPAIR}")
+    def damaged(self, key: str, cause: object) -> DamagedError:
+        return DamagedError(f"{self._path(key)} is damaged.", detail=f"{cause}\n{REPAIR}")
+
+    def missing(self, key: str) -> MissingError:
+        return MissingError(f"{self._path(key)} is missing.", detail=REPAIR)
 
     def _get(self, action: Callable[..., Any], key: str, **options: Any) -> Any:
         try:
             return self._do(action, key, **options)
         except FileNotFoundError:
-            raise MissingError(f"{self._path(key)} is missing.", detail=REPAIR) from None
+            raise self.missing(key) from None
 
     def _put(self, key: str, content: bytes, mode: str) -> None:
         try:

@@ -12,7 +12,7 @@ from fedfill.own_code import MODEL_CODE_VARIABLE
 from fedfill.storage.run_folder import MODEL_FOLDER, PROMOTED_FOLDER, STINTS_FOLDER
 from fedfill.storage.store import Store
 from fedfill.training.blueprints import BLUEPRINTS, Plan
-from fedfill.training.classifier import Classifier
+from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.networks import build_network
 
 WEIGHTS_FILE = "model.safetensors"
@@ -23,6 +23,12 @@ PROMPT_FILE = "prompt.txt"  # in place of the weights, where the model is a text
 def save_model(classifier: Classifier, folder: Store) -> None:
     folder.write(WEIGHTS_FILE, safetensors.torch.save(classifier.weights()))
     folder.save(BLUEPRINT_FILE, classifier.blueprint)
+
+
+def save_like(model: Store, weights: Weights, folder: Store) -> None:
+    """Store other weights for the network that is in `model`."""
+    folder.write(WEIGHTS_FILE, safetensors.torch.save(weights))
+    folder.write(BLUEPRINT_FILE, model.read_intact(BLUEPRINT_FILE))
 
 
 def model_folder(path: str | Path) -> Store:
