@@ -5,6 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from fedfill.settings import resolve
+from fedfill.settings.layers import DEFAULT_FILE
+from fedfill.settings.sharing import HistorySettings
 from fedfill_cli.frames import print_json
 from fedfill_cli.options import AsJson, Assignments, Out, Params, Presets, Reason, RunDir
 from fedfill_cli.terminal import say, show_table
@@ -58,9 +60,23 @@ def promotions(run: RunDir, as_json: AsJson = False) -> None:
     say(f"The model of stint {standing} stands." if standing else "No model has been promoted.")
 
 
-def rollback(run: RunDir, reason: Reason = "") -> None:
-    """Put the previously promoted model back in place. The next run goes on from it."""
+def rollback(
+    run: RunDir,
+    reason: Reason = "",
+    params: Params = None,
+    presets: Presets = None,
+    assignments: Assignments = None,
+) -> None:
+    """Put the previously promoted model back in place. The next run goes on from it.
+
+    The history is pushed if your own settings, not the run's, name a remote.
+    """
     from fedfill.schedule.promotion import roll_back
     from fedfill.storage.run_folder import RunFolder
 
-    say(f"The model of stint {roll_back(RunFolder.existing(run), reason).number} stands again.")
+    folder, own = RunFolder.existing(run), HistorySettings()
+    if params or presets or assignments or DEFAULT_FILE.exists():
+        own = resolve(presets or (), params, assignments or ()).history
+    say(f"The model of stint {roll_back(folder, reason, own).number} stands again.")
+    if folder.settings().history.remote and not own.remote:
+        say("Nothing was pushed, as your own settings name no remote. `fedfill pool push` does it.")

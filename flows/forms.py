@@ -31,12 +31,12 @@ class Choices(BaseModel):
     """To add to the standing model."""
     sites_per_round: int = Field(ge=1, title="Sites per round")
     """How many train in each round."""
-    quorum: int = Field(ge=1, title="Quorum")
-    """Fewest usable updates for a round to change the model."""
     metric: Metric = Field(title="Promotion metric")
     """By which the new model must be no worse than the standing one."""
     floor: float = Field(ge=0, le=1, title="Floor")
     """Lowest accuracy, from 0 to 1, that a promoted model may have at any site."""
+    quorum: int | None = Field(None, ge=1, title="Quorum")
+    """Fewest sites to change the model, and to score it. Without it, a majority."""
     patience: int | None = Field(None, ge=1, title="Early stopping")
     """Stop after this many rounds without a gain on validation data."""
     max_images: int | None = Field(None, ge=0, title="Image budget")

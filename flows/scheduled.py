@@ -11,7 +11,7 @@ from fedfill.cancellation import CancelledRunError
 from fedfill.curation.sharing import push_as_set
 from fedfill.errors import InputError
 from fedfill.federation.run import Run
-from fedfill.federation.summary import version
+from fedfill.federation.summary import UntrainedError, version
 from fedfill.methods.registry import METHODS
 from fedfill.report import panels
 from fedfill.report.page import write_report
@@ -44,7 +44,7 @@ SERVED: ContextVar[Served] = ContextVar("served")
 def train_flow(choices: Choices) -> State[None]:
     """Go on from the standing model and its pool, on the sites' current data.
 
-    The new model is promoted if it is no worse, and no site falls below the floor.
+    The new model is promoted if it beats chance, is no worse, and has lost no class or site.
     """
     served = _served()
     try:
@@ -64,8 +64,9 @@ def train_flow(choices: Choices) -> State[None]:
 @flow(name="fedfill roll back")
 def roll_back_flow(reason: str = "") -> State[None]:
     """Put the previously promoted model back in place. The next run goes on from it."""
+    served = _served()
     try:
-        standing = promotion.roll_back(_served().folder, reason)
+        standing = promotion.roll_back(served.folder, reason, served.settings.history)
     except InputError as error:
         return _failed(error)
     return Completed(message=f"The model of stint {standing.number} stands again.")
@@ -84,6 +85,9 @@ def _train_and_judge(run: Run, stint: Stint) -> State[None]:
     except CancelledRunError:
         promotion.abandon(run.folder, stint, "It was cancelled in Prefect.")
         return Cancelled(message="The standing model stays, and finished rounds are kept.")
+    except UntrainedError as error:
+        promotion.reject_untrained(run.folder, stint)
+        return _failed(error)
     write_report(run.folder)
     artifacts.show("promotion", panels.promotion(verdict))
     message = f"Stint {stint.number} was {verdict.outcome}. {verdict.reason}"

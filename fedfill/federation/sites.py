@@ -14,7 +14,9 @@ from fedfill.errors import InputError, bullets
 from fedfill.exchange.member import Member, Members, NoAnswerError, Request
 from fedfill.exchange.protocol import digest_of, shared_payload
 from fedfill.federation import parcels
+from fedfill.federation.claims import Claims
 from fedfill.federation.round import SHARED, Mail, Round
+from fedfill.federation.run import Run
 from fedfill.federation.terms import (
     JOIN,
     RESTOCK,
@@ -35,12 +37,23 @@ REPLY_MARGIN_BYTES = 16_000_000  # by which a reply may be larger than its reque
 logger = logging.getLogger(__name__)
 
 
+def quorum(run: Run, of_all: bool = False) -> int:
+    """The fewest clients that speak for a round's cohort, or `of_all` for the whole federation."""
+    clients = run.settings.clients
+    if not isinstance(run.transport, Sites):
+        return clients.quorum or 1
+    known = len(run.transport.known)
+    return clients.quorum_of(known if of_all else min(known, clients.per_round))
+
+
 class Sites:
     def __init__(self, exchange: str, settings: SiteSettings) -> None:
         self._settings, self._shared = settings, Store.at(exchange) / SHARED_FOLDER
         self.members = Members(
             Store.at(exchange) / SITES_FOLDER, settings.silence, settings.deadline
         )
+        self.known: set[str] = set()  # to the run, or by their mailbox
+        self._claims = Claims()
         self._joined: dict[str, str] = {}  # by name, the site's process that joined
         self._troubles: dict[str, str] = {}
         self._declined: dict[tuple[str, str], float] = {}  # by name and process, when to ask again
@@ -53,15 +66,16 @@ class Sites:
         clients, settings, clock = at.run.settings.clients, self._settings, self._shared.clock
         started, announced = clock(), None
         self._sweep(at.run.id)
+        self.known.update(at.run.folder.holdings())
         while len(present := self._roll_call(at)) < clients.per_round:
-            waited = clock() - started
+            waited, needed = clock() - started, quorum(at.run)
             # Sites that start together with the coordinator get a moment to come up.
-            if len(present) >= clients.quorum and (self._under_way or waited > settings.silence):
+            if len(present) >= needed and (self._under_way or waited > settings.silence):
                 break
             if waited > settings.patience:
                 raise InputError(
-                    f"{len(present)} sites are ready at {settings.exchange}, and clients.quorum is"
-                    f" {clients.quorum}. Finished rounds are kept."
+                    f"{len(present)} sites are ready at {settings.exchange}, and clients.quorum"
+                    f" asks for {needed}. Finished rounds are kept."
                     + bullets([f"{name} {why}" for name, why in self._troubles.items()])
                 )
             if present != announced:
@@ -85,7 +99,8 @@ class Sites:
         with at.step(operation):
             asked = {name: prepared[key] for name, key in requests.items()}
             for name, reply in self._ask(at, asked, at.run.method.replies[operation]).items():
-                mail[name] = at.post(f"{operation}/{slug(name)}", reply)
+                if believed := self._claims.hold(at.run, name, operation, reply):
+                    mail[name] = at.post(f"{operation}/{slug(name)}", believed)
         return mail
 
     def present(self) -> list[str]:
@@ -105,6 +120,7 @@ class Sites:
     def _roll_call(self, at: Round) -> list[str]:
         now, arrivals = self._shared.clock(), {}
         for member in self.members.discover():
+            self.known.add(member.name)
             if trouble := member.trouble():
                 self._lose(member.name, trouble)
                 continue
@@ -133,6 +149,7 @@ class Sites:
         if not self._restock(at, name, enrolment.received):
             return
         self._joined[name] = process
+        self._claims.note(name, enrolment)
         holdings = enrolment.holdings.model_copy(update={"domains": [name]})
         before = (run.folder.holdings() | self._news).get(name)
         if holdings != before:

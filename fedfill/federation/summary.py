@@ -1,10 +1,12 @@
 """The end of a run: the exported model and summary.json."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from fedfill import incidents
+from fedfill.errors import InputError, bullets
 from fedfill.federation.run import Run
 from fedfill.federation.stopping import best_round
 from fedfill.hardware import ALL_THREADS, use_threads
@@ -14,10 +16,28 @@ from fedfill.storage.message import Message
 from fedfill.storage.run_folder import SUMMARY_FILE
 
 VERSION_SECONDS = 5
+MOST_REASONS = 10
+
+
+class UntrainedError(InputError):
+    """There is no model to export."""
+
+
+def require_progress(run: Run) -> None:
+    manifests = run.folder.manifests()
+    if all(manifest.skipped for manifest in manifests):
+        version(run)
+        reasons = Counter(f"{n}: {why}" for each in manifests for n, why in each.excluded.items())
+        raise UntrainedError(
+            "Every round was skipped, so no model was trained or exported. Mend the cause, then"
+            " raise rounds or start anew. Updates were left out for these reasons:"
+            + bullets([reason for reason, _ in reasons.most_common()], MOST_REASONS)
+        )
 
 
 def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
     """`more` is what the steps after the last round have to say."""
+    require_progress(run)
     use_threads(ALL_THREADS)
     manifests, best = run.folder.manifests(), best_round(run)
     summary = {

@@ -11,7 +11,7 @@ from fedfill.federation import inbox
 from fedfill.federation.client import Client
 from fedfill.federation.round import Mail, Outcome, Round
 from fedfill.hardware import ALL_THREADS, least_busy
-from fedfill.methods import memory, rehearsal, screening, validation
+from fedfill.methods import bounding, memory, rehearsal, screening, validation
 from fedfill.methods.global_state import Candidate, GlobalState
 from fedfill.methods.validation import SERVED
 from fedfill.privacy.accounting import epsilon_of, pay_for_a_round
@@ -98,15 +98,17 @@ def aggregate(at: Round, updates: Mail) -> str:
         usable, excluded = screen(at, updates)
         candidate = Candidate(state="", excluded=excluded, skipped=not usable)
         if usable:
-            weights = (at.read(key).part() for key in usable.values())
             names = run.classifier.parameter_names()
+            gauges = bounding.model_gauges(state.weights, names, run.settings.training)
+            wild = bounding.shorten_wild(at, usable, state.weights, gauges)
+            weights = (at.read(key).part() for key in (usable | wild).values())
             candidate.diversity = aggregation.gradient_diversity(weights, state.weights, names)
             replies = [sent[name] for name in usable]
             shares, counts = zip(
                 *((each.synthetic_share, each.count) for each in replies), strict=True
             )
             candidate.synthetic_share = fmean(shares, counts)
-            state = _advance(at, state, usable)
+            state = _advance(at, state, usable, wild)
         candidate.state = at.post("aggregated", state.to_message())
         return at.save("aggregated", candidate)
 
@@ -140,12 +142,13 @@ def with_validation(at: Round, outcome_key: str, replies: Mail) -> Outcome:
     return outcome
 
 
-def _advance(at: Round, state: GlobalState, usable: Mail) -> GlobalState:
+def _advance(at: Round, state: GlobalState, usable: Mail, wild: Mail) -> GlobalState:
+    """A wild update leaves no memory, so its client goes on from that of its last sound one."""
     settings, names = at.run.settings, at.run.classifier.parameter_names()
-    updates = ((u.part(), u.fields["count"]) for u in map(at.read, usable.values()))
+    updates = ((u.part(), u.fields["count"]) for u in map(at.read, (usable | wild).values()))
     mean = robust.combine(updates, state.weights, settings.server)
     if memory.is_needed(settings.training):
-        named = ((name, at.read(key)) for name, key in usable.items())
+        named = ((name, at.read(key)) for name, key in usable.items() if name not in wild)
         state = memory.absorb(state, named, settings.training, names, at.number)
     if alpha := settings.training.dynamic:
         clients = len({*at.run.transport.present(), *state.remembered})

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fedfill.federation.round import Mail, Round
+from fedfill.federation.sites import quorum
 from fedfill.storage.message import Message
 from fedfill.training.aggregation import find_fault
 from fedfill.training.classifier import Weights
@@ -30,6 +31,6 @@ def screen_by(at: Round, updates: Mail, fault: Callable[[Message], str | None]) 
             excluded[name] = found[:MAX_NAME_SHOWN]
         else:
             usable[name] = key
-    if len(usable) < (quorum := at.run.settings.clients.quorum):
-        return {}, excluded | dict.fromkeys(usable, f"too few updates for the quorum of {quorum}")
+    if len(usable) < (needed := quorum(at.run)):
+        return {}, excluded | dict.fromkeys(usable, f"too few updates for the quorum of {needed}")
     return usable, excluded

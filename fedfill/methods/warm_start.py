@@ -100,9 +100,9 @@ def settle(at: Round, script_key: str, supply_key: str, warm_key: str, replies: 
     return at.save(UPDATE, Update(pool=pool, change=change, details=details))
 
 
-def bar(seen: list[int]) -> float:
+def bar(seen: list[int], deviations: float = LEAST_DEVIATIONS) -> float:
     """The balanced accuracy that guessing would not reach on so many images of each class."""
     present = [count for count in seen if count]
     chance = 1 / len(present)
     deviation = chance * math.sqrt(chance * (1 - chance) * sum(1 / count for count in present))
-    return chance + max(LEAST_LEAD * (1 - chance), LEAST_DEVIATIONS * deviation)
+    return chance + max(LEAST_LEAD * (1 - chance), deviations * deviation)

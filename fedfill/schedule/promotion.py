@@ -1,17 +1,17 @@
 """Whether a stint's model replaces the standing one, and taking that back."""
 
-from collections.abc import Collection
-
 import safetensors.torch
 
 from fedfill.curation.sharing import push_as_set
 from fedfill.errors import InputError
 from fedfill.federation.run import Run
+from fedfill.federation.sites import quorum
 from fedfill.federation.stopping import best_round
 from fedfill.methods import validation
 from fedfill.methods.global_state import GlobalState
 from fedfill.pool.versions import checkpoint, keep_versions
 from fedfill.report.page import write_report
+from fedfill.schedule.gate import CANDIDATE, STANDING, comparison, objection
 from fedfill.schedule.stints import (
     ROLLBACK_FILE,
     Rollback,
@@ -21,7 +21,7 @@ from fedfill.schedule.stints import (
     read_stints,
     stint_file,
 )
-from fedfill.settings import Settings
+from fedfill.settings.sharing import HistorySettings
 from fedfill.storage.lock import sole_writer
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import (
@@ -33,10 +33,11 @@ from fedfill.storage.run_folder import (
     RunFolder,
 )
 from fedfill.storage.store import Store
+from fedfill.training.aggregation import find_fault
 from fedfill.training.export import BLUEPRINT_FILE, WEIGHTS_FILE
 from fedfill.training.tally import site_metrics
 
-CANDIDATE, STANDING = "candidate", "standing"
+NO_CHANGE = "No round changed the model."
 
 
 def judge(run: Run, stint: Stint) -> Verdict:
@@ -48,13 +49,18 @@ def judge(run: Run, stint: Stint) -> Verdict:
     models = {n: GlobalState.from_message(Message.from_bytes(s)).served for n, s in states.items()}
     tallies = validation.score_now(run, models)
     rounds = folder.manifests()[stint.plan.first_round - 1 :]
-    fault = objection(tallies, {n for each in rounds for n in each.validation}, run.settings)
+    rule, took_part = run.settings.promotion, {n for each in rounds for n in each.validation}
     if all(each.skipped for each in rounds):
-        fault = "No round changed the model."
+        fault: str | None = NO_CHANGE
+    elif broken := find_fault(models[CANDIDATE], models[CANDIDATE]):
+        fault = f"Its {broken}."
+    else:
+        needed = quorum(run, of_all=True)
+        fault = objection(tallies, rule, run.data.classes.names, needed, took_part)
     metrics = {name: site_metrics(by_site) for name, by_site in tallies.items() if by_site}
     verdict = Verdict(
         outcome="rejected" if fault else "promoted",
-        reason=fault or _comparison(metrics, run.settings.promotion.metric),
+        reason=fault or comparison(tallies, rule.metric),
         last_round=folder.rounds_done(),
         model_round=best,
         metrics=metrics,
@@ -69,21 +75,10 @@ def judge(run: Run, stint: Stint) -> Verdict:
     return verdict
 
 
-def objection(
-    tallies: validation.Tallies, took_part: Collection[str], settings: Settings
-) -> str | None:
-    """Why the candidate must not be promoted."""
-    candidate, rule, quorum = tallies[CANDIDATE], settings.promotion, settings.clients.quorum
-    if len(candidate) < quorum:
-        return f"{len(candidate)} sites scored it, and clients.quorum is {quorum}."
-    if rule.floor and (silent := sorted(set(took_part) - candidate.keys())):
-        return f"The floor could not be checked at {', '.join(silent)}."
-    if low := [f"{n} ({t.accuracy:.1%})" for n, t in candidate.items() if t.accuracy < rule.floor]:
-        return f"It is below the floor of {rule.floor:.1%} at {', '.join(low)}."
-    metrics = {name: site_metrics(by_site) for name, by_site in tallies.items()}
-    if metrics[CANDIDATE][rule.metric] < metrics.get(STANDING, {}).get(rule.metric, 0):
-        return _comparison(metrics, rule.metric)
-    return None
+def reject_untrained(folder: RunFolder, stint: Stint) -> None:
+    """So that the next run begins a stint of its own, instead of resuming one that is spent."""
+    verdict = Verdict(outcome="rejected", reason=NO_CHANGE, last_round=folder.rounds_done())
+    folder.save(stint_file(stint.number, VERDICT_FILE), verdict)
 
 
 def abandon(folder: RunFolder, stint: Stint, reason: str) -> None:
@@ -92,8 +87,11 @@ def abandon(folder: RunFolder, stint: Stint, reason: str) -> None:
     folder.save(stint_file(stint.number, VERDICT_FILE), verdict)
 
 
-def roll_back(folder: RunFolder, reason: str) -> Stint:
-    """Put the model before the standing one back in its place, and return that one's stint."""
+def roll_back(folder: RunFolder, reason: str, own: HistorySettings) -> Stint:
+    """Put the model before the standing one back in its place, and return that one's stint.
+
+    Only this machine's `own` settings say where to push. The folder's may be a colleague's.
+    """
     with sole_writer(folder):
         good = good_stints(read_stints(folder))
         if len(good) < 2:
@@ -102,9 +100,8 @@ def roll_back(folder: RunFolder, reason: str) -> Stint:
         publish_standing(folder)
         if folder.finished():
             write_report(folder)
-        history = folder.settings().history
-        keep_versions(folder, history)
-        push_as_set(folder, history)
+        keep_versions(folder, folder.settings().history)
+        push_as_set(folder, own)
         return good[-2]
 
 
@@ -125,10 +122,3 @@ def _copy_plug_ins(source: Store, target: Store) -> None:
         target.write(name, source.read(name))
     for name in set(target.names()) - set(names):
         target.discard(name)
-
-
-def _comparison(metrics: dict[str, dict[str, float]], metric: str) -> str:
-    own = f"Its {metric.replace('_', ' ')} is {metrics[CANDIDATE][metric]:.1%}"
-    if STANDING not in metrics:
-        return f"{own}, and no model was standing."
-    return f"{own}, against {metrics[STANDING][metric]:.1%} for the standing model."

@@ -1,8 +1,8 @@
 """The settings of who takes part, and of when a model is good enough."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedfill.settings.section import Address, Count, Fraction, Positive, Section, Share
 
@@ -14,8 +14,8 @@ class ClientSettings(Section):
     """Simulated clients. The `natural` partition and real sites ignore it."""
     per_round: Count = 4
     """Clients that train in each round."""
-    quorum: Count = 1
-    """Fewest usable updates for a round to change the model."""
+    quorum: Count | None = None
+    """Fewest usable updates in a round. Without it, a majority of real sites, or one simulated."""
     partition: Literal["iid", "dirichlet", "classes", "natural"] = "dirichlet"
     """How images are dealt to clients. `natural` makes one client of each domain."""
     alpha: Positive = 0.1
@@ -30,6 +30,20 @@ class ClientSettings(Section):
     """Fewest images that a client may get."""
     pooled: bool = False
     """Simulate one client with all the images, as the upper bound."""
+
+    @model_validator(mode="after")
+    def _quorum_is_within_reach(self) -> Self:
+        if (quorum := self.quorum or 1) > self.per_round:
+            raise ValueError(
+                f"clients.quorum is {quorum}, but clients.per_round is {self.per_round}"
+            )
+        if self.pooled and quorum > 1:
+            raise ValueError("clients.pooled is for simulations with a clients.quorum of 1")
+        return self
+
+    def quorum_of(self, sites: int) -> int:
+        """Among so many real sites. One alone is no majority, unless rounds are meant for one."""
+        return self.quorum or max(sites // 2 + 1, min(2, self.per_round))
 
 
 class SiteSettings(Section):

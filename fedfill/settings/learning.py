@@ -88,7 +88,7 @@ class ServerSettings(Section):
     weighting: Literal["samples", "root", "equal"] = "samples"
     """A client's weight in the average: its sample count, the square root of that, or 1."""
     max_count: Count | None = None
-    """Highest sample count that a client is believed."""
+    """Highest sample count that a client is believed. Without it, 300 times the other sites'."""
     rule: Literal["mean", "median", "trimmed_mean", "krum"] = "mean"
     """How updates are combined. All but `mean` weigh clients equally."""
     tolerate: Amount = 1

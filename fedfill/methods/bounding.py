@@ -1,0 +1,97 @@
+"""Shortening wild updates, and leaving all others bit for bit as they came.
+
+An honest step may be far longer than the others' (they have converged), or long beside the weights
+themselves (training has just begun). It is wild only where it is both.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from statistics import median_high
+
+import torch
+from torch.nn.utils import parameters_to_vector
+
+from fedfill import incidents
+from fedfill.federation.round import Mail, Round
+from fedfill.methods.memory import CONTROL
+from fedfill.settings.learning import TrainingSettings
+from fedfill.storage.message import Message
+from fedfill.storage.slugs import slug
+from fedfill.training.aggregation import blend
+from fedfill.training.classifier import Weights
+
+WILD_RATIO = 10  # to the median of the others' steps
+NEAR = 0.5  # of the weights' own length: a step within it is never wild
+FAR = 10  # likewise, for tensors that are not a few SGD steps from the global ones
+OUTLANDISH = 1000  # times either, where a step is wild whatever the others send
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Tensors of one kind, whose step is measured as one vector."""
+
+    names: Sequence[str]
+    origin: torch.Tensor
+    room: float
+    cumulative: bool = True  # a client with more images takes more steps
+
+    @classmethod
+    def of(cls, start: Weights, names: Collection[str], share: float) -> "Gauge":
+        origin = parameters_to_vector(start[name] for name in names)
+        return cls(list(names), origin, share * max(1, float(origin.double().norm())))
+
+    def length(self, update: Message) -> float:
+        step = parameters_to_vector(update.tensors[name] for name in self.names) - self.origin
+        return float(torch.linalg.vector_norm(step, dtype=torch.float64))
+
+
+def model_gauges(
+    start: Weights, parameters: Collection[str], training: TrainingSettings
+) -> list[Gauge]:
+    learned = Gauge.of(start, parameters, NEAR if training.own_layers == "none" else FAR)
+    gauges, floats = [learned], {name for name in start if start[name].is_floating_point()}
+    if statistics := sorted(floats.difference(parameters)):
+        gauges.append(Gauge.of(start, statistics, FAR))
+    if training.control:
+        # A control variate is a gradient, and counts by how far one batch of it moves the weights.
+        room = learned.room * (1 - training.momentum) / training.learning_rate
+        names = [f"{CONTROL}/{name}" for name in parameters]
+        gauges.append(Gauge(names, torch.zeros(()), room, cumulative=False))
+    return gauges
+
+
+def shorten_wild(at: Round, updates: Mail, start: Weights, gauges: Sequence[Gauge]) -> Mail:
+    """For each wild update, one to take its place. That holds only weights and their count."""
+    counts, lengths = {}, {}
+    for name, key in updates.items():
+        update = at.read(key)
+        counts[name], lengths[name] = update.fields["count"], [g.length(update) for g in gauges]
+    by_gauge = [{name: own[index] for name, own in lengths.items()} for index in range(len(gauges))]
+    shortened = {}
+    for name, key in updates.items():
+        shares = (_share_kept(name, *pair, counts) for pair in zip(gauges, by_gauge, strict=True))
+        if (share := min(shares)) < 1:
+            incidents.report(
+                f"{name} sent a wild update, which was cut to {share:.1g} of its size."
+            )
+            weights = blend(start, at.read(key).part(), share) if share else start
+            tamed = Message(weights, {"count": counts[name]})
+            shortened[name] = at.post(f"shortened/{slug(name)}", tamed)
+    return shortened
+
+
+def _share_kept(
+    name: str, gauge: Gauge, lengths: dict[str, float], counts: dict[str, int]
+) -> float:
+    if (own := lengths[name]) <= gauge.room:
+        return 1
+    others = {other: length for other, length in lengths.items() if other != name}
+    if not others:
+        return gauge.room / own if own > OUTLANDISH * gauge.room else 1
+    expected = median_high(
+        length * (max(1, counts[name] / counts[other]) if gauge.cumulative else 1)
+        for other, length in others.items()
+    )
+    if own <= min(WILD_RATIO * expected, OUTLANDISH * gauge.room):
+        return 1
+    return min(median_high(others.values()), gauge.room) / own

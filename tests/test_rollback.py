@@ -1,0 +1,41 @@
+"""A rollback trusts neither the addresses nor the files of the folder that it is given."""
+
+import shutil
+
+import pytest
+
+from fedfill.storage.run_folder import RunFolder
+from tests.service import Service
+
+
+@pytest.fixture(scope="module")
+def colleagues(prefect_api, small, tmp_path_factory):
+    """Two promoted stints, whose settings name a remote. Tests must not change it."""
+    home = tmp_path_factory.mktemp("colleague")
+    service = Service(home / "run", ["fedavg"], [*small, f"history.remote={home / 'remote'}"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedfill.schedule.promotion.objection", lambda *_: None)
+        assert [service.run().name for _ in range(2)] == ["Promoted"] * 2
+    shutil.rmtree(home / "remote")
+    return home / "run"
+
+
+def test_a_rollback_does_not_push_where_the_folder_says(
+    colleagues, copy_of, fedfill, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    status, output, errors = fedfill("rollback", run := copy_of(colleagues))
+    assert (status, "Nothing was pushed" in output + errors) == (0, True)
+    assert RunFolder(run).settings().history.remote == str(colleagues.parent / "remote")
+    assert not (colleagues.parent / "remote").exists()
+
+
+def test_a_rollback_pushes_where_ones_own_settings_say(
+    colleagues, copy_of, fedfill, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    own = f"data: {{train: 'demo:digits'}}\nhistory: {{remote: '{tmp_path / 'mine'}'}}\n"
+    (tmp_path / "params.yaml").write_text(own)
+    assert fedfill("rollback", copy_of(colleagues))[0] == 0
+    assert any((tmp_path / "mine").rglob("*.dir"))
+    assert not (colleagues.parent / "remote").exists()
