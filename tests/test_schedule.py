@@ -51,7 +51,7 @@ def test_runs_go_on_from_the_last_good_model_and_pool(
         patch.setattr(*NO_OBJECTION)
         assert served.run(rounds=2).name == "Promoted"
     first, first_pool = promoted(), set(Pool(out).images()["id"])
-    first_state = (out / "stints/0001/checkpoint.safetensors").read_bytes()
+    first_state = Message.read(RunFolder(out), "stints/0001/checkpoint.safetensors").to_bytes()
 
     write_parquet(digits, data)
     ending = served.run(floor=1, max_images=5)

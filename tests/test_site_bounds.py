@@ -156,6 +156,6 @@ def test_honest_clients_a_hundredfold_apart_are_left_alone(train, tmp_path, reci
     root = write_folders(tmp_path / "sites", entries, domains=True)
     test = write_folders(tmp_path / "test", three[505:])
     sources = [f"data.train={root}", f"data.test={test}", "clients.partition=natural"]
-    train(tmp_path / "run", *sources, "history.enabled=false", "rounds=3", recipe=recipe)
+    train(tmp_path / "run", *sources, *QUICK, "clients.per_round=2", "rounds=3", recipe=recipe)
     assert [each.cohort for each in RunFolder(tmp_path / "run").manifests()] == [[*sites]] * 3
     assert named(tmp_path / "run") == ""

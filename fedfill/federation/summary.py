@@ -1,6 +1,5 @@
 """The end of a run: the exported model and summary.json."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +12,6 @@ from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.pool.versions import checkpoint, keep_versions
 from fedfill.privacy.statement import guarantees
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import SUMMARY_FILE
 
 VERSION_SECONDS = 5
 MOST_REASONS = 10
@@ -57,7 +55,7 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
         "privacy": guarantees(manifests),
         "incidents": incidents.collect(),
     }
-    run.folder.write(SUMMARY_FILE, json.dumps(summary, indent=1).encode())
+    run.folder.save_summary(summary)
     version(run)
     return summary
 

@@ -1,7 +1,5 @@
 """Whether a stint's model replaces the standing one, and taking that back."""
 
-import safetensors.torch
-
 from fedfill.curation.sharing import push_as_set
 from fedfill.errors import InputError
 from fedfill.federation.run import Run
@@ -34,7 +32,7 @@ from fedfill.storage.run_folder import (
 )
 from fedfill.storage.store import Store
 from fedfill.training.aggregation import find_fault
-from fedfill.training.export import BLUEPRINT_FILE, WEIGHTS_FILE
+from fedfill.training.export import save_like
 from fedfill.training.tally import site_metrics
 
 NO_CHANGE = "No round changed the model."
@@ -45,7 +43,7 @@ def judge(run: Run, stint: Stint) -> Verdict:
     folder, best = run.folder, best_round(run)
     states = {CANDIDATE: checkpoint(folder, best)}
     if run.start.checkpoint:
-        states[STANDING] = folder.read(run.start.checkpoint)
+        states[STANDING] = folder.read_intact(run.start.checkpoint)
     models = {n: GlobalState.from_message(Message.from_bytes(s)).served for n, s in states.items()}
     tallies = validation.score_now(run, models)
     rounds = folder.manifests()[stint.plan.first_round - 1 :]
@@ -110,8 +108,7 @@ def publish_standing(folder: RunFolder) -> None:
     for stint in good_stints(read_stints(folder))[-1:]:
         weights = GlobalState.from_message(Message.read(folder, stint.checkpoint)).served
         promoted = folder / PROMOTED_FOLDER
-        promoted.write(WEIGHTS_FILE, safetensors.torch.save(weights))
-        promoted.write(BLUEPRINT_FILE, (folder / MODEL_FOLDER).read(BLUEPRINT_FILE))
+        save_like(folder / MODEL_FOLDER, weights, promoted)
         _copy_plug_ins(folder / stint_file(stint.number, ""), promoted)
 
 
