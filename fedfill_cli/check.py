@@ -1,5 +1,6 @@
 """`fedfill check`."""
 
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_ROWS = 100
 MAX_COLUMNS = 30
+SHEET_MARK = ("Software", "fedfill check --probe")
 
 
 def check(
@@ -30,19 +32,24 @@ def check(
         "probe.png"
     ),
 ) -> None:
-    """Validate settings, data and models, and show the split and the most that the run can cost."""
+    """Validate settings, data and models, and show the split, the hosts and the most it can cost."""
     settings = resolve(presets or (), params, assignments or ())
     if probe and settings.exchanges_prompts:
         raise InputError(f"--probe tries the generator, which {settings.method} does not use.")
+    if probe and sheet.exists() and not _is_sheet(sheet):
+        raise InputError(f"{sheet} exists, and is left as it is. Move it, or change --sheet.")
 
-    from fedfill.federation.loading import load
+    from fedfill.federation.loading import load, prepare
     from fedfill.hardware import choose_device
     from fedfill.methods.registry import METHODS
 
+    _show_contacts(settings)
     run = load(settings, METHODS[settings.method])
     _show_sites(run, settings.sites.exchange) if settings.sites.exchange else _show_split(run)
     _show_cost(run) if run.network else _show_requests(run)
-    run.method.prepare(run)
+    prepare(run)
+    for reason, count in run.data.left_out.items():
+        say(f"Left out of training, as they {reason}: {count:,}.")
     device = choose_device(settings.device)
     say(f"Settings, data and models are in order. Training would run on {device}.")
     if probe:
@@ -55,11 +62,43 @@ def _noun(run: "Workshop") -> str:
     return KINDS[run.settings.data.kind].noun
 
 
+def _show_contacts(settings: Settings) -> None:
+    from fedfill_cli.contacts import contacts
+
+    for place, seen in contacts(settings):
+        say(f"{place} would see {seen}.")
+    if not settings.wants_captions:
+        say("No captions are made.")
+
+
+def _is_sheet(path: Path) -> bool:
+    """Whether an earlier probe wrote it."""
+    from PIL import Image
+
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            return SHEET_MARK in image.info.items()
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def _mark_sheet(drawn: Path, sheet: Path) -> None:
+    from PIL import Image
+    from PIL.PngImagePlugin import PngInfo
+
+    (marks := PngInfo()).add_text(*SHEET_MARK)
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    with Image.open(drawn) as image:
+        image.save(sheet, "PNG", pnginfo=marks)
+
+
 def _probe(settings: Settings, images: int, sheet: Path, noun: str) -> None:
-    with prefect_server():
+    with prefect_server(), tempfile.TemporaryDirectory() as folder:
         from flows.probe import probe
 
-        found = probe(settings, images, sheet)
+        found = probe(settings, images, drawn := Path(folder) / "sheet.png")
+        if drawn.exists():
+            _mark_sheet(drawn, sheet)
     say(found.finding(noun))
     if weakest := sorted(found.recall.items(), key=lambda each: each[1])[:MAX_ROWS]:
         show_table(("class", "recall"), ((name, f"{recall:.0%}") for name, recall in weakest))

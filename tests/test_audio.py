@@ -20,7 +20,7 @@ from fedfill.settings.learning import Augmentation
 from fedfill.training.audio_augmentation import AudioAugmenter
 from fedfill.training.audio_network import SmallAudio, standardise
 
-CLIPS = Clips(resolve(["speech"]).audio)
+CLIPS = Clips(resolve(["spoken-digits"]).audio)
 
 
 def chirp(seconds=0.5, rate=audio.RATE):
@@ -126,7 +126,7 @@ def test_augmented_clips_differ_and_have_their_padding_at_the_end():
 
 def test_six_speakers_keep_three_digits_each_and_all_ten_between_them():
     labels, speakers = np.tile(np.arange(10), 12), np.repeat(list("abcdef"), 20)
-    shares = partition(labels, speakers, resolve(["speech"]).clients, seed=0)
+    shares = partition(labels, speakers, resolve(["spoken-digits"]).clients, seed=0)
     assert all(set(speakers[rows]) == {name} and len(rows) == 6 for name, rows in shares.items())
     assert set(np.bincount(labels[np.concatenate(list(shares.values()))], minlength=10)) == {2, 4}
     with pytest.raises(InputError, match="would hold 4 of the classes"):

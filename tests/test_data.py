@@ -55,11 +55,11 @@ def test_unusable_parquet_is_explained(tmp_path, columns, message):
         list_entries(str(tmp_path / "bad.parquet"))
 
 
-def test_a_test_set_that_lacks_a_class_shifts_nothing(tmp_path, digits, digits_file, caplog):
+def test_a_test_set_that_lacks_a_class_shifts_nothing(tmp_path, digits, digits_file):
     test = write_folders(tmp_path, [entry for entry in digits if entry.label == "zero"])
     data = load(digits_file, f"data.test={test}")
     assert {data.classes.names[label] for label in data.test.labels} == {"zero"}
-    assert "48 test images are also in the training data" in caplog.text
+    assert data.left_out == {"are copies of test images": 48}
 
 
 def test_a_test_label_that_training_never_saw_is_named(tmp_path, digits, digits_file):

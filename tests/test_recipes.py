@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from fedfill import InputError, Pool
+from fedfill.data.images import decode, to_png
 from fedfill.data.parquet import write_parquet
 from fedfill.methods import fedavg, memory, rehearsal
 from fedfill.methods.generation.records import Details, Script
@@ -21,8 +22,16 @@ from tests.helpers import as_options, weights_of
 JUDGED = ("data.validation_fraction=0.4", "warm_start.images=60", "warm_start.steps=80")
 
 
+def retouched(content):
+    image = decode(content)
+    red, green, blue = image.getpixel((0, 0))
+    image.putpixel((0, 0), (red ^ 1, green, blue))
+    return to_png(image)
+
+
 def gallery(path, entries):
-    write_parquet(entries, path)
+    """A pixel differs in each, as a gallery's copies of test images are not handed out."""
+    write_parquet((replace(entry, content=retouched(entry.content)) for entry in entries), path)
     return f"generator.gallery={path}"
 
 
@@ -46,8 +55,6 @@ def test_gpt_fl_draws_evenly_from_class_names_and_sends_only_weights(train, tmp_
 @pytest.mark.parametrize("spoil", ["labels", "pictures"])
 def test_with_useless_images_best_is_tuned_and_says_so(train, tmp_path, digits, spoil):
     from PIL import Image
-
-    from fedfill.data.images import to_png
 
     random = np.random.default_rng(0)
     labels = random.permutation([entry.label for entry in digits]).tolist()
@@ -119,6 +126,7 @@ def test_the_bar_is_higher_on_few_images():
 @pytest.mark.slow
 def test_a_purge_reaches_the_warm_starts_images(train, tmp_path):
     real = ["prompts.writer=transformers", "warm_start.prompts_per_class=2"]
+    real += ["warm_start.captions=true"]
     train(tmp_path, *real, "warm_start.guarded=false", "rounds=1", recipe="best")
     pool = Pool(tmp_path)
     client = pool.show(pool.images()["id"].iloc[0]).facts["captions"][0]["client"]
@@ -189,6 +197,7 @@ def test_the_probe_draws_a_sheet_and_scores_by_class(prefect_api, fedfill, small
     status, out, _ = fedfill("check", "--preset", "demo", "--preset", "best", "--probe", *options)
     assert (status, "At most 60 images" in out, "images are useful" in out) == (0, True, True)
     assert "seen only 60 of them" in out
+    assert fedfill("check", "--preset", "demo", "--preset", "best", "--probe", *options)[0] == 0
     assert [path.read_bytes()[:4] for path in tmp_path.iterdir()] == [b"\x89PNG"]
 
 

@@ -11,8 +11,10 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.parametrize("task", sorted(PRESETS.keys() - RECIPES))
 def test_presets_compose_and_survive_being_stored(task):
-    unfit = {"speech": ("text", "fedmgp", "promptfl", "clip")}.get(task, ("text",))
-    recipes = [name for name in RECIPES if any(word in name for word in unfit) == (task == "bbh")]
+    for_audio = task in ("speech", "spoken-digits")
+    unfit = ("text", "fedmgp", "promptfl", "clip") if for_audio else ("text",)
+    for_text = task in ("questions", "bbh")
+    recipes = [name for name in RECIPES if any(word in name for word in unfit) == for_text]
     composed = [resolve([task, recipe]) for recipe in recipes]
     assert len({each.model_dump_json() for each in composed}) == len(recipes)
     for settings in (resolve([task]), *composed):

@@ -61,7 +61,7 @@ def quick(clips, tmp_path_factory):
 @pytest.fixture(scope="module")
 def listen(prefect_api, quick):
     def listen(out, recipe, *assignments):
-        chosen = resolve(["speech", *recipe.split()], assignments=[*quick, *assignments])
+        chosen = resolve(["spoken-digits", *recipe.split()], assignments=[*quick, *assignments])
         with open_run(chosen, METHODS[chosen.method], out, set_aside=False) as run:
             return execute(run)
 
@@ -185,7 +185,7 @@ def test_the_exported_model_reads_folders_and_names_bad_clips(
 
     (root / "chalk/one/half.wav").write_bytes(clips[0].content[:3000])
     (root / "scan/six/mute.wav").write_bytes(audio.to_wav(np.zeros(8000, np.float32)))
-    options = as_options([*quick, f"data.train={root}"])
+    options = as_options([*quick, f"data.train={root}", "data.upper_folders=sites"])
     status, _, complaint = fedfill("check", "--preset", "speech", *options)
     assert (status, "half.wav: cut short" in complaint, "mute.wav: silent" in complaint) == (
         2,
@@ -204,7 +204,7 @@ def test_compensation_over_real_sites_ends_with_the_bytes_of_the_simulation(
     assert second.synthetic_share > 0
     assert "summarise" not in first.seconds_by_step
 
-    fedfill("site-data", tmp_path / "split", "--preset", "speech", *as_options(quick))
+    fedfill("site-data", tmp_path / "split", "--preset", "spoken-digits", *as_options(quick))
     for data in (tmp_path / "split/sites").iterdir():
         consortium.site(data.name, data)
     classes = f"data.classes={json.dumps(dict.fromkeys(WORDS))}"

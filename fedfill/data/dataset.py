@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fedfill.data.apart import Reserved
 from fedfill.data.pixel_view import PixelView
 
 
@@ -40,9 +41,7 @@ class Samples:
 
     def apart_from(self, other: "Samples") -> Self:
         """The rows that share no picture and no group with `other`."""
-        pictures, groups = set(other.digests.tolist()), {e.group for e in other.entries if e.group}
-        rows = zip(self.digests.tolist(), self.entries, strict=True)
-        return self[np.array([d not in pictures and e.group not in groups for d, e in rows], bool)]
+        return self[~Reserved([other]).touches(self)]
 
     def fingerprint(self) -> str:
         rows = zip(self.digests.tolist(), self.entries, strict=True)

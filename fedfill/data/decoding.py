@@ -19,12 +19,13 @@ from fedfill.data.dataset import Dataset
 from fedfill.data.entry import Entry, UnreadableError, bytes_of
 from fedfill.data.files import absolute
 from fedfill.data.images import Pixels
-from fedfill.data.media import Medium
+from fedfill.data.media import Clips, Medium
 from fedfill.data.pixel_view import PixelView
 from fedfill.errors import InputError, bullets
 from fedfill.progress import track
+from fedfill.settings.audio import MOST_SECONDS, SHORT_SECONDS
 
-DECODER = 1  # raise it whenever the same file would give other pixels
+DECODER = 2  # raise it whenever the same file would give other pixels or notes
 PIXELS_FILE, NOTES_FILE = "pixels.u8", "notes.json"
 
 logger = logging.getLogger(__name__)
@@ -36,15 +37,24 @@ class Notes:
 
     digests: list[str] = field(default_factory=list)  # empty for an unreadable one
     patients: list[str | None] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # of each unreadable one
+    seconds: list[float] = field(default_factory=list)  # of each clip that was cut
 
 
 def decode_entries(
-    source: str, entries: Sequence[Entry], classes: ClassMap, medium: Medium, skip_unreadable: bool
+    source: str,
+    entries: Sequence[Entry],
+    classes: ClassMap,
+    medium: Medium,
+    skip_unreadable: bool,
+    *,
+    may_cut: bool = False,
 ) -> Dataset:
+    """With `may_cut`, long clips pass although nobody has set `audio.seconds`."""
     labels = classes.indices([entry.label for entry in entries], source)
     pixels, notes = _decoded(source, entries, medium)
-    if unreadable := notes.unreadable:
+    failed = (e.name for e, digest in zip(entries, notes.digests, strict=True) if not digest)
+    if unreadable := [f"{name}: {why}" for name, why in zip(failed, notes.faults, strict=True)]:
         problem = (
             f"{len(unreadable)} of {len(entries)} {medium.kind.noun}s in {source} cannot be read"
         )
@@ -52,10 +62,9 @@ def decode_entries(
             advice = "Mend or remove them, or set data.skip_unreadable to true"
             raise InputError(f"{problem}. {advice}:{bullets(unreadable, most=1000)}")
         logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
-    grouped = [
-        replace(entry, group=patient) if patient and not entry.group else entry
-        for entry, patient in zip(entries, notes.patients, strict=True)
-    ]
+    if isinstance(medium, Clips) and notes.seconds:
+        _mind_long_clips(source, notes.seconds, medium.settings.seconds, may_cut)
+    grouped = _with_patients(entries, notes.patients)
     domains, digests = np.array([e.domain for e in entries]), np.array(notes.digests, dtype=object)
     order = np.lexsort((domains, labels, digests.astype("S32")))
     view = PixelView(pixels, np.arange(len(entries)))
@@ -63,11 +72,41 @@ def decode_entries(
     return everything[order[len(unreadable) :]]  # their empty digests sort first
 
 
+def _mind_long_clips(source: str, cut: list[float], heard: float | None, may_cut: bool) -> None:
+    found = f"{len(cut):,} clips in {source} are longer than {heard or SHORT_SECONDS:g} s"
+    if heard is None and not may_cut:
+        longest = math.ceil(10 * max(cut)) / 10
+        whole = f"to {longest:g} to hear all of each, or to less"
+        raise InputError(
+            f"{found}. Set audio.seconds"
+            f" {whole if longest <= MOST_SECONDS else f'to at most {MOST_SECONDS},'}"
+            " to hear only the loudest stretch."
+        )
+    logger.info("%s (audio.seconds). The loudest stretch of each is heard.", found)
+
+
+def _with_patients(entries: Sequence[Entry], patients: Sequence[str | None]) -> list[Entry]:
+    """A list's group replaces DICOM's. A patient's folder is joined by it, as one may have two."""
+    tells_apart = len(set(filter(None, patients))) > 1
+    grouped = list(entries)
+    for row, (entry, patient) in enumerate(zip(entries, patients, strict=True)):
+        if patient and not entry.group:
+            grouped[row] = replace(entry, group=patient[:16], keys=(patient[16:],))
+        elif patient and entry.keys and tells_apart:
+            grouped[row] = replace(entry, keys=(*entry.keys, patient[16:]))
+    return grouped
+
+
 def _decoded(source: str, entries: Sequence[Entry], medium: Medium) -> tuple[Pixels, Notes]:
     shape = (len(entries), *medium.shape)
     if (size := math.prod(shape)) <= disk_cache.MOST_BYTES_IN_MEMORY:
+        disk_cache.forget(absolute(source), str(medium))
         notes = _decode_into(stream := io.BytesIO(), entries, medium)
         return np.frombuffer(stream.getbuffer(), np.uint8).reshape(shape), notes
+
+    listing = hashlib.sha256(f"{DECODER}".encode())
+    for entry in entries:
+        listing.update(ascii((entry.name, entry.version)).encode())
 
     def build(folder: Path) -> None:
         if size > (free := shutil.disk_usage(folder).free):
@@ -78,14 +117,27 @@ def _decoded(source: str, entries: Sequence[Entry], medium: Medium) -> tuple[Pix
         logger.info("Decoding %s once, into %s.", source, disk_cache.cache_folder())
         with (folder / PIXELS_FILE).open("wb") as stream:
             notes = _decode_into(stream, entries, medium)
+        notes.patients = _masked(notes.patients, listing.digest())
         (folder / NOTES_FILE).write_text(json.dumps(vars(notes)))
 
-    version = hashlib.sha256(f"{DECODER}".encode())
-    for entry in entries:
-        version.update(ascii((entry.name, entry.version)).encode())
-    folder = disk_cache.cached(f"{absolute(source)} {medium}", version.hexdigest()[:16], build)
-    mapped = np.memmap(folder / PIXELS_FILE, np.uint8, "r", shape=shape)
-    return np.asarray(mapped), Notes(**json.loads((folder / NOTES_FILE).read_bytes()))
+    version = hashlib.sha256(listing.digest()).hexdigest()
+    with disk_cache.cached(absolute(source), str(medium), version, build) as folder:
+        mapped = np.memmap(folder / PIXELS_FILE, np.uint8, "r", shape=shape)
+        notes = Notes(**json.loads((folder / NOTES_FILE).read_bytes()))
+    return np.asarray(mapped), replace(notes, patients=_masked(notes.patients, listing.digest()))
+
+
+def _masked(patients: Sequence[str | None], listing: bytes) -> list[str | None]:
+    """Ids are easy to guess from their digests, so the cache holds those only under a mask.
+
+    It comes from the names, sizes and times of all the source's files, which the cache lacks.
+    Masking twice gives the digests back.
+    """
+
+    def mask(row: int) -> int:
+        return int.from_bytes(hashlib.blake2b(b"%d" % row, key=listing, digest_size=16).digest())
+
+    return [each and f"{int(each, 16) ^ mask(row):032x}" for row, each in enumerate(patients)]
 
 
 def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> Notes:
@@ -94,9 +146,11 @@ def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> 
         try:
             pixels, digest = medium.read(content := bytes_of(entry.content))
             patient = dicom.patient(content) if dicom.is_dicom(content) else None
+            if isinstance(medium, Clips) and (seconds := medium.seconds_if_cut(content, pixels)):
+                notes.seconds.append(seconds)
         except UnreadableError as error:
             pixels, digest, patient = np.zeros(medium.shape, np.uint8), "", None
-            notes.unreadable.append(f"{entry.name}: {error}")
+            notes.faults.append(str(error))
         stream.write(pixels.tobytes())
         notes.digests.append(digest)
         notes.patients.append(patient)

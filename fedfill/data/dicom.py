@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedfill.data.entry import UnreadableError
+from fedfill.data.entry import UnreadableError, patient_key
 from fedfill.errors import InputError
 
 SUFFIXES = {".dcm", ".dicom", ".ima"}
@@ -45,9 +45,10 @@ def decode(content: bytes, max_pixels: int) -> Image.Image:
 
 
 def patient(content: bytes) -> str | None:
+    """32 hex digits: the digest that decides the patient's side of a split, then their key."""
     with _reading(content, stop_before_pixels=True) as scan:
         name = str(scan.get("PatientID") or "").strip()
-    return hashlib.sha256(name.encode()).hexdigest()[:16] if name else None
+    return hashlib.sha256(name.encode()).hexdigest()[:16] + patient_key(name) if name else None
 
 
 def _windowed(stored: NDArray[Any], scan: Any) -> NDArray[np.float64]:

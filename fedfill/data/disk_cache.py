@@ -1,19 +1,35 @@
 """Where data that is too large for memory is kept, ready to be mapped. It is safe to delete."""
 
 import hashlib
+import logging
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
+from pydantic import BaseModel
 
 MOST_BYTES_IN_MEMORY = 50_000_000  # smaller data leaves no copy on disk
+MOST_DAYS_UNUSED = 30  # for sources that go unnoticed: those on S3, and the files behind a list
+SEAL_FILE = "seal.json"
+OWNER_ONLY = 0o700
+NAME_LENGTH = 16
 
+logger = logging.getLogger(__name__)
 _chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)
+
+
+class Seal(BaseModel):
+    """Written last, so that an entry without one counts for nothing."""
+
+    source: str  # an absolute path, or an address
+    version: str
+    digests: dict[str, str]
 
 
 def cache_folder() -> Path:
@@ -31,18 +47,99 @@ def cache_in(folder: Path) -> Iterator[None]:
         _chosen.reset(token)
 
 
-def cached(subject: str, version: str, build: Callable[[Path], None]) -> Path:
-    """A folder that `build` has filled. Older versions of the same subject are deleted."""
-    home = cache_folder() / "data" / hashlib.sha256(os.fsencode(subject)).hexdigest()[:16]
-    home.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's images
-    with FileLock(home / ".lock"):
-        if not (home / version).exists():
-            for older in filter(Path.is_dir, home.iterdir()):
-                shutil.rmtree(older)
-            (draft := home / "partial").mkdir()
+@contextmanager
+def cached(source: str, form: str, version: str, build: Callable[[Path], None]) -> Iterator[Path]:
+    """A folder that `build` has filled with one form of a source. Open its files before leaving."""
+    entry = _entry(source, form)
+    _make_private(entry.parent)
+    with _lock(entry):
+        seal = _seal_of(entry)
+        is_current = seal is not None and seal.version == version
+        if seal and is_current and seal.digests != _digests(entry):
+            logger.warning("The cached copy of %s is damaged, and is made again.", source)
+            is_current = False
+        if not is_current:
+            shutil.rmtree(entry, ignore_errors=True)
+            entry.mkdir(OWNER_ONLY)
             try:
-                build(draft)
-                draft.rename(home / version)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-    return home / version
+                build(entry)
+                seal = Seal(source=_printable(source), version=version, digests=_digests(entry))
+                (entry / SEAL_FILE).write_text(seal.model_dump_json(), encoding="utf-8")
+            except BaseException:
+                shutil.rmtree(entry)
+                raise
+        (entry / SEAL_FILE).touch()
+        yield entry
+
+
+def forget(source: str, form: str) -> None:
+    """For a source that has shrunk to fit in memory."""
+    if (entry := _entry(source, form)).is_dir():
+        _remove(entry, lambda _: True)
+
+
+def prune() -> None:
+    """Delete the entries whose source is gone or unknown, and those that have long been unused."""
+    for entry in cache_folder().glob("data/" + "[0-9a-f]" * NAME_LENGTH):
+        # FEDFILL_CACHE may name a folder with a user's own data/. Ours have a lock, which the
+        # first release kept inside.
+        if any(map(os.path.exists, (entry.with_suffix(".lock"), entry / ".lock"))):
+            _remove(entry, _is_orphan)
+
+
+def _remove(entry: Path, is_due: Callable[[Path], bool]) -> None:
+    # One that is being built, or is another account's, is no reason to stop this run.
+    with suppress(OSError), (lock := _lock(entry)).acquire(blocking=False):
+        if is_due(entry):
+            shutil.rmtree(entry)
+            Path(lock.lock_file).unlink()
+
+
+def _is_orphan(entry: Path) -> bool:
+    if (seal := _seal_of(entry)) is None:
+        return True
+    if time.time() - (entry / SEAL_FILE).stat().st_mtime > MOST_DAYS_UNUSED * 24 * 3600:
+        return True
+    source = Path(seal.source.encode().decode("unicode_escape"))
+    if not source.is_absolute() or source.is_file():
+        return False
+    names = (name for _, _, files in os.walk(source, followlinks=True) for name in files)
+    return all(name.startswith(".") for name in names)
+
+
+def _printable(source: str) -> str:
+    """A path need not be valid UTF-8."""
+    return source.encode("unicode_escape").decode()
+
+
+def _entry(source: str, form: str) -> Path:
+    name = hashlib.sha256(os.fsencode(f"{source} {form}")).hexdigest()[:NAME_LENGTH]
+    return cache_folder() / "data" / name
+
+
+def _lock(entry: Path) -> FileLock:
+    return FileLock(entry.with_suffix(".lock"))
+
+
+def _make_private(entries: Path) -> None:
+    entries.mkdir(parents=True, exist_ok=True)
+    entries.chmod(OWNER_ONLY)
+    if list(entries.parent.iterdir()) == [entries]:  # otherwise it is not the cache's own
+        with suppress(PermissionError):  # a mounted volume
+            entries.parent.chmod(OWNER_ONLY)
+
+
+def _seal_of(entry: Path) -> Seal | None:
+    try:
+        return Seal.model_validate_json((entry / SEAL_FILE).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _digests(entry: Path) -> dict[str, str]:
+    digests = {}
+    for path in entry.iterdir():
+        if path.name != SEAL_FILE:
+            with path.open("rb") as stream:
+                digests[path.name] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return digests

@@ -1,5 +1,7 @@
 """A labelled image, clip or question as a source lists it, before it is decoded."""
 
+import hashlib
+import unicodedata
 import zlib
 from dataclasses import dataclass
 from typing import Protocol
@@ -27,12 +29,24 @@ class Entry:
     label: str
     domain: str = NO_DOMAIN
     group: str | None = None  # a patient, say: a group is never split between training and test
+    keys: tuple[str, ...] = ()  # of its patient's ids, where `group` is only a digest of one
+
+    @property
+    def patients(self) -> tuple[str, ...]:
+        """Two entries that share one of these are of one patient."""
+        return self.keys or ((patient_key(self.group),) if self.group else ())
 
     @property
     def version(self) -> int:
         """Another one whenever the content changes."""
         content = self.content
         return zlib.crc32(content) if isinstance(content, bytes) else getattr(content, "version", 0)
+
+
+def patient_key(name: str) -> str:
+    """The same for ids that differ only in case or spaces."""
+    folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return hashlib.sha256(f"patient/{folded}".encode(errors="replace")).hexdigest()[:16]
 
 
 def bytes_of(content: Content) -> bytes:

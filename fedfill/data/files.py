@@ -84,7 +84,8 @@ def locate(source: str) -> str:
 
 
 def absolute(source: str) -> str:
-    return source if source.startswith((PREFIX, "hub:", "demo:")) else str(Path(source).resolve())
+    is_local = not source.startswith((PREFIX, "hub:", "demo:"))
+    return str(Path(locate(source)).resolve()) if is_local else source
 
 
 def files_in(folder: str) -> list[File]:

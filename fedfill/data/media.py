@@ -46,6 +46,13 @@ class Clips:
         wave = audio.decode(content)
         return spectrograms.to_levels(wave, self.settings), _digest(wave.tobytes())
 
+    def seconds_if_cut(self, content: Content, levels: Pixels) -> float | None:
+        """The length of a clip of which `levels` holds only a part."""
+        if not levels[-1].any():
+            return None
+        frames = len(spectrograms.trimmed(audio.decode(content), self.settings))
+        return (frames - 1) * spectrograms.HOP / audio.RATE if frames > len(levels) else None
+
 
 Medium = Images | Clips
 

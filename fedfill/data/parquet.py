@@ -20,6 +20,7 @@ from fedfill.progress import track
 FILE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 LABEL_COLUMNS = ("label", "labels", "fine_label")
 ROWS_AT_ONCE = 256
+UNPACKED = "unpacked"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,8 @@ def write_parquet(entries: Iterable[Entry], path: Path, kind: Kind = IMAGE) -> N
 
 
 def _entries(file: File, kind: Kind, mapped: bool) -> list[Entry]:
+    if not mapped:
+        disk_cache.forget(absolute(file.url), UNPACKED)
     try:
         table = _mapped(file) if mapped else pq.ParquetFile(pa.py_buffer(file.read_bytes())).read()
     except (pa.ArrowException, OSError) as error:
@@ -92,8 +95,8 @@ def _mapped(file: File) -> pa.Table:
                 for batch in track(batches, f"Unpacking {file.stem}", count):
                     writer.write_batch(batch)
 
-    folder = disk_cache.cached(absolute(file.url), f"v{file.version}", build)
-    return pa.ipc.open_file(pa.memory_map(str(folder / "table.arrow"))).read_all()
+    with disk_cache.cached(absolute(file.url), UNPACKED, str(file.version), build) as folder:
+        return pa.ipc.open_file(pa.memory_map(str(folder / "table.arrow"))).read_all()
 
 
 def _names(table: pa.Table, column: str, url: str) -> Sequence[str | None]:

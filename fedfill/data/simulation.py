@@ -1,14 +1,19 @@
 """The data in a run's own process: that of simulated clients, and the test set."""
 
-import logging
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
+import numpy as np
+
+from fedfill.data import upper_folders
+from fedfill.data.apart import Reserved
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset, Samples
 from fedfill.data.decoding import decode_entries
+from fedfill.data.entry import Entry
 from fedfill.data.holdings import ClientData, Held, Holdings
+from fedfill.data.kinds import KINDS
 from fedfill.data.media import medium_of
 from fedfill.data.partition import partition
 from fedfill.data.questions import ONE_CLASS, read_questions
@@ -16,8 +21,6 @@ from fedfill.data.sources import list_entries, tidy_name
 from fedfill.errors import InputError
 from fedfill.settings import Settings
 from fedfill.settings.data import DataSettings
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,28 @@ class RunData(Generic[Held]):
     def holdings(self) -> dict[str, Holdings]:
         return {name: data.holdings(len(self.classes)) for name, data in self.clients.items()}
 
+    def reserved(self) -> Reserved:
+        """All that models are scored on in this process."""
+        held_back = [client.validation for client in self.clients.values()]
+        return Reserved([*held_back, *([self.test] if self.test else [])])
+
 
 def read_splits(settings: Settings) -> tuple[ClassMap, Dataset, Dataset, int]:
-    """The classes, the training and test data, and how many images were skipped."""
+    """The classes, the training and test data, and how many images were skipped.
+
+    The two may still overlap. `simulate` parts them.
+    """
+    return _splits(settings, Counter())
+
+
+def _splits(settings: Settings, left_out: Counter[str]) -> tuple[ClassMap, Dataset, Dataset, int]:
     data, medium = settings.data, medium_of(settings)
     if data.train is None:
         raise InputError("data.train is needed to simulate clients.")
-    entries = list_entries(data.train, medium.kind)
-    commonest = Counter(sorted(entry.label for entry in entries)).most_common(
-        data.commonest_classes
-    )
-    dropped = {entry.label for entry in entries} - dict(commonest).keys()
+    entries, *given = _listed(data, data.train, *([data.test] if data.test else []))
+    counts = Counter(sorted(entry.label for entry in entries))
+    dropped = counts.keys() - dict(counts.most_common(data.commonest_classes)).keys()
+    left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
     entries = [entry for entry in entries if entry.label not in dropped]
     classes = ClassMap.from_labels((entry.label for entry in entries), data.classes)
     train = decode_entries(data.train, entries, classes, medium, data.skip_unreadable)
@@ -50,11 +64,31 @@ def read_splits(settings: Settings) -> tuple[ClassMap, Dataset, Dataset, int]:
     if data.test is None:
         train, test = _set_test_aside(train, data)
     else:
-        entries = [e for e in list_entries(data.test, medium.kind) if e.label not in dropped]
+        entries = [entry for entry in given[0] if entry.label not in dropped]
         listed += len(entries)
         test = decode_entries(data.test, entries, classes, medium, data.skip_unreadable)
-        _warn_of_overlap(train, test, medium.kind.noun)
     return classes, train, test, listed - len(train) - len(test)
+
+
+def _listed(data: DataSettings, *sources: str) -> list[list[Entry]]:
+    """Each source's entries, with one meaning for the upper folders of all."""
+    listed = [(source, list_entries(source, KINDS[data.kind])) for source in sources]
+    # A coordinator may share its settings with a simulation, whose data.train it does not read.
+    if data.train is None or data.train in sources:
+        _refuse_idle_setting(data, any(upper_folders.has_upper_folders(*each) for each in listed))
+    settled: list[list[Entry]] = []
+    for source, entries in listed:
+        sites = {entry.domain for each in settled for entry in each}
+        settled.append(upper_folders.settled(source, entries, data.upper_folders, sites))
+    return settled
+
+
+def _refuse_idle_setting(data: DataSettings, applies: bool) -> None:
+    if data.upper_folders and not applies:
+        raise InputError(
+            "data.upper_folders is set, but neither data.train nor data.test has folders above"
+            " class folders. Remove it. A list or a table has group and domain columns for this."
+        )
 
 
 def run_data(settings: Settings) -> RunData[Any]:
@@ -64,30 +98,32 @@ def run_data(settings: Settings) -> RunData[Any]:
 
 
 def simulate(settings: Settings) -> RunData[Dataset]:
-    return _deal(settings, *read_splits(settings))
+    left_out: Counter[str] = Counter()
+    return _deal(settings, *_splits(settings, left_out), left_out)
 
 
 def coordinator_data(settings: Settings) -> RunData[Dataset]:
     """With real sites, the coordinator has the list of classes, and test data only if given."""
     data, medium = settings.data, medium_of(settings)
     classes = ClassMap.from_labels(map(tidy_name, data.classes), data.classes)
+    listed = _listed(data, *([data.test] if data.test else []))
     if data.test is None:
         return RunData(classes, {}, None, "sites", 0)
-    entries = list_entries(data.test, medium.kind)
+    (entries,) = listed
     test = decode_entries(data.test, entries, classes, medium, data.skip_unreadable)
     return RunData(classes, {}, test, f"sites-{test.fingerprint()}", len(entries) - len(test))
 
 
 def _questions(settings: Settings) -> RunData[Samples]:
     data = settings.data
+    _refuse_idle_setting(data, applies=False)
     test = read_questions(data.test) if data.test else None
     if settings.sites.exchange or data.train is None:
         return RunData(ONE_CLASS, {}, test, f"sites-{test.fingerprint()}" if test else "sites", 0)
     train = read_questions(data.train)
     if test is None:
         train, test = _set_test_aside(train, data)
-    _warn_of_overlap(train, test, "question")
-    dealt = _deal(settings, ONE_CLASS, train, test, 0)
+    dealt = _deal(settings, ONE_CLASS, train, test, 0, Counter())
     if not any(len(client.validation) for client in dealt.clients.values()):
         raise InputError("No question is held back. Raise data.validation_fraction, or give more.")
     return dealt
@@ -100,21 +136,59 @@ def _set_test_aside(whole: Held, data: DataSettings) -> tuple[Held, Held]:
     return whole[~is_test], whole[is_test]
 
 
-def _warn_of_overlap(train: Samples, test: Samples, noun: str) -> None:
-    known = set(train.digests.tolist())
-    if shared := sum(digest in known for digest in test.digests.tolist()):
-        logger.warning("%d test %ss are also in the training data", shared, noun)
-
-
 def _deal(
-    settings: Settings, classes: ClassMap, train: Held, test: Held, skipped: int
+    settings: Settings,
+    classes: ClassMap,
+    train: Held,
+    test: Held,
+    skipped: int,
+    left_out: Counter[str],
 ) -> RunData[Held]:
     fingerprint = f"{train.fingerprint()}-{test.fingerprint()}"
     if settings.method == "fedmgp":
-        train = train[train.labels < settings.fedmgp.base_classes(len(classes))]
+        is_base = train.labels < settings.fedmgp.base_classes(len(classes))
+        train, left_out["are of fedmgp.novel_classes"] = train[is_base], int((~is_base).sum())
     shares = partition(train.labels, train.domains, settings.clients, settings.seed)
+    left_out["are not of clients.classes_kept"] = len(train) - sum(map(len, shares.values()))
     fraction = settings.data.validation_fraction
-    clients = {name: ClientData.of(train[rows], fraction) for name, rows in shares.items()}
+    dealt = {name: ClientData.of(train[rows], fraction) for name, rows in shares.items()}
+    clients, shared = _parted(dealt, test, KINDS[settings.data.kind].noun)
     if not any(len(client.train) for client in clients.values()):
-        raise InputError("No client is left with anything to train on. Give more data.")
-    return RunData(classes, clients, test, fingerprint, skipped)
+        causes = "".join(f", as {count:,} {reason}" for reason, count in shared.items())
+        advice = (
+            "Test on other patients and files than you train on" if shared else "Give more data"
+        )
+        raise InputError(f"No client is left with anything to train on{causes}. {advice}.")
+    if settings.method == "fedmgp" and (shots := settings.fedmgp.shots) is not None:
+        counts = (np.bincount(client.train.labels) for client in clients.values())
+        left_out["are beyond fedmgp.shots"] = sum(int((n - shots).clip(0).sum()) for n in counts)
+    return RunData(classes, clients, test, fingerprint, skipped, dict(shared + left_out))
+
+
+def _parted(
+    clients: dict[str, ClientData[Held]], test: Held, noun: str
+) -> tuple[dict[str, ClientData[Held]], Counter[str]]:
+    """Test data outranks validation data, which outranks training data.
+
+    This follows the dealing, so that a row that goes moves no other.
+    """
+    shared: Counter[str] = Counter()
+
+    def without(samples: Held, reserved: Reserved, side: str) -> Held:
+        patients, pictures = reserved.patients_in(samples), reserved.pictures_in(samples)
+        shared[f"share a patient or group with the {side} data"] += int(patients.sum())
+        shared[f"are copies of {side} {noun}s"] += int((pictures & ~patients).sum())
+        return samples[~(patients | pictures)]
+
+    tested = Reserved([test])
+    held_back = {name: without(own.validation, tested, "test") for name, own in clients.items()}
+    validated = Reserved(held_back.values())
+    parted = {
+        name: replace(
+            own,
+            train=without(without(own.train, tested, "test"), validated, "validation"),
+            validation=held_back[name],
+        )
+        for name, own in clients.items()
+    }
+    return parted, +shared

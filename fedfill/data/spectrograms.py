@@ -8,7 +8,7 @@ from PIL import Image
 
 from fedfill.data.audio import RATE, Wave
 from fedfill.data.images import Pixels
-from fedfill.settings.audio import AudioSettings
+from fedfill.settings.audio import SHORT_SECONDS, AudioSettings
 
 HOP = 160
 DECIBELS = 80  # from level 1 to level 255, the clip's loudest. Level 0 is padding
@@ -16,7 +16,7 @@ SHOWN = AudioSettings(mels=64, window=512)
 
 
 def frame_count(settings: AudioSettings) -> int:
-    return 1 + round(settings.seconds * RATE) // HOP
+    return 1 + round((settings.seconds or SHORT_SECONDS) * RATE) // HOP
 
 
 def log_mel(wave: Wave, settings: AudioSettings) -> NDArray[np.float32]:
@@ -37,12 +37,17 @@ def log_mel(wave: Wave, settings: AudioSettings) -> NDArray[np.float32]:
     return (decibels - decibels.max()).T
 
 
+def trimmed(wave: Wave, settings: AudioSettings) -> NDArray[np.float32]:
+    decibels = log_mel(wave, settings)
+    if not settings.trim_decibels:
+        return decibels
+    (loud,) = (decibels.max(axis=1) > -settings.trim_decibels).nonzero()
+    return decibels[loud[0] : loud[-1] + 1]
+
+
 def to_levels(wave: Wave, settings: AudioSettings) -> Pixels:
     """(frames, mels, 1). Of a clip that is too long, the loudest stretch is kept."""
-    decibels, frames = log_mel(wave, settings), frame_count(settings)
-    if settings.trim_decibels:
-        (loud,) = (decibels.max(axis=1) > -settings.trim_decibels).nonzero()
-        decibels = decibels[loud[0] : loud[-1] + 1]
+    decibels, frames = trimmed(wave, settings), frame_count(settings)
     if len(decibels) > frames:
         energy = np.convolve((10 ** (decibels / 20)).sum(axis=1), np.ones(frames), "valid")
         decibels = decibels[energy.argmax() :][:frames]

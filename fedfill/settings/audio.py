@@ -6,12 +6,15 @@ from pydantic import Field
 
 from fedfill.settings.section import Positive, Section, Text
 
+SHORT_SECONDS = 2
+MOST_SECONDS = 30
+
 Variation = Annotated[float, Field(ge=1, le=2)]
 
 
 class AudioSettings(Section):
-    seconds: Annotated[float, Field(ge=0.1, le=30)] = 1.0
-    """What the classifier hears of a clip. Of a longer one, it is the loudest stretch."""
+    seconds: Annotated[float, Field(ge=0.1, le=MOST_SECONDS)] | None = None
+    """The loudest stretch of a clip that is heard. Without it, a clip over 2 s stops the run."""
     mels: Annotated[int, Field(ge=8, le=128)] = 128
     """Mel bands."""
     window: Literal[256, 512, 1024, 2048] = 1024

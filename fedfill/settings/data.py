@@ -7,6 +7,7 @@ from pydantic import Field
 from fedfill.settings.section import Fraction, Section, Text
 
 KindName = Literal["image", "audio", "text"]
+UpperFolders = Literal["patients", "sites"]
 
 
 class DataSettings(Section):
@@ -16,6 +17,8 @@ class DataSettings(Section):
     """Folders, a CSV list or Parquet, here or on S3; `hub:NAME:SPLIT`; or a `demo:` set."""
     test: Text | None = None
     """Test data in the same forms. Without it, a simulation sets `test_fraction` aside."""
+    upper_folders: UpperFolders | None = None
+    """What the folders above the class folders are. It is needed where they may be patients."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """Share of `train` that serves as test data when `test` is not given."""
     validation_fraction: Fraction = 0.1

@@ -48,9 +48,9 @@ class FedMgpSettings(Section):
     """Where it moves the groups: `apart` as the paper says, `together` as its code does."""
     inference: Inference = "mean_logits"
     """How the groups' answers become one."""
-    novel_classes: bool = True
+    novel_classes: bool = False
     """Train on the first half of the classes only, to measure what becomes of the others."""
-    shots: Amount | None = 16
+    shots: Amount | None = None
     """Most images of a class that a client trains on. Without it, all."""
     share_test: bool = False
     """Send `data.test` to real sites, whose own prompts can only be scored there."""

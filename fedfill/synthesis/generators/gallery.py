@@ -1,20 +1,24 @@
 """Ready images or clips in place of a generator. Of an order, only the class counts."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fedfill.data import audio
+from fedfill.data import audio, upper_folders
 from fedfill.data.classes import ClassMap
 from fedfill.data.decoding import decode_entries
 from fedfill.data.images import decode
 from fedfill.data.kinds import AUDIO, KINDS
 from fedfill.data.media import Clips, Images
+from fedfill.data.simulation import RunData
 from fedfill.data.sources import list_entries
 from fedfill.errors import InputError
 from fedfill.seeds import derive_seed
 from fedfill.settings import Settings
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
+
+SCORED = "the gallery shares it, or its patient, with test or validation data"
 
 
 class Gallery:
@@ -23,18 +27,37 @@ class Gallery:
 
     def __init__(self, source: str, classes: ClassMap, settings: Settings) -> None:
         self._kind = kind = KINDS[settings.data.kind]
-        entries = [entry for entry in list_entries(source, kind) if entry.label in classes.names]
+        entries, is_patients = list_entries(source, kind), settings.data.upper_folders == "patients"
+        if is_patients and upper_folders.has_upper_folders(source, entries):
+            entries = upper_folders.as_patients(entries)
+        entries = [entry for entry in entries if entry.label in classes.names]
         if lacking := sorted(set(classes.names) - {entry.label for entry in entries}):
             raise InputError(f"generator.gallery has no {kind.noun}s of: {', '.join(lacking)}.")
         # Decoding names bad files before round 1; the pixels themselves are read again on demand.
         medium = Clips(settings.audio) if kind == AUDIO else Images(1)
-        images = decode_entries(source, entries, classes, medium, settings.data.skip_unreadable)
+        skip = settings.data.skip_unreadable
+        self._images = images = decode_entries(source, entries, classes, medium, skip, may_cut=True)
         random = np.random.default_rng(derive_seed(settings.seed, "gallery"))
         self._shelves = {
-            name: random.permutation(images.entries[images.labels == index])
+            name: random.permutation(np.flatnonzero(images.labels == index))
             for index, name in enumerate(classes.names)
         }
+        self._withheld = np.zeros(len(images), bool)
         self.origin = Origin(backend="gallery", model=source, revision=images.fingerprint())
+
+    def withhold(self, data: RunData[Any]) -> None:
+        """Hand out nothing that models are scored on, and count it among the run's `left_out`.
+
+        The others keep their places, by which a record finds its picture again.
+        """
+        self._withheld = data.reserved().touches(self._images)
+        if self._withheld.all():
+            raise InputError(
+                f"All of generator.gallery shares its {self._kind.noun}s or patients with the test"
+                " or validation data. Give other ones."
+            )
+        if count := int(self._withheld.sum()):
+            data.left_out["are in the gallery, and overlap with test or validation data"] = count
 
     def fits(self, prompt: str) -> bool:
         return True
@@ -46,7 +69,9 @@ class Gallery:
         shelf = self._shelves[order.label]
         if order.serial >= len(shelf):
             return Drawing(fault="the gallery has no more of the class")
-        content = shelf[order.serial].content
+        if self._withheld[row := shelf[order.serial]]:
+            return Drawing(fault=SCORED)
+        content = self._images.entries[row].content
         if self._kind == AUDIO:
             return Drawing.of_sound(audio.decode(content)[:, None], audio.RATE)
         return Drawing.of(decode(content))

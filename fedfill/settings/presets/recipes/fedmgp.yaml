@@ -1,4 +1,5 @@
-# FedMGP: groups of text and visual prompts on a frozen CLIP, with the paper's settings.
+# FedMGP: groups of text and visual prompts on a frozen CLIP, with the paper's optimiser.
+# Its protocol, which leaves most of the data out, is in the benchmarks' tasks.
 method: fedmgp
 rounds: 10
 training:
@@ -7,4 +8,4 @@ training:
   learning_rate: 0.001
   momentum: 0.9
   weight_decay: 5e-4
-  augmentation: {chance: 1, crop: 0.92, flip: 0.5, shift: 0, warp: 0}
+  augmentation: {chance: 1, crop: 0.92, shift: 0, warp: 0}

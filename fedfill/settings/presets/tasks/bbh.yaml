@@ -1,16 +1,4 @@
-# Questions with answers. Set data.train to a BIG-Bench Hard task, or to your own.
-# The model and the limits suit a CPU. docs/fedtextgrad.md has those for a large model.
+# The benchmark, which trains on a fifth of its questions. Set data.train to a BIG-Bench Hard task.
+builds_on: questions
 recipe: fedtextgrad
-rounds: 3
-data:
-  kind: text
-  train: demo:questions
-  test_fraction: 0.4
-  validation_fraction: 0.66
-clients: {count: 3, per_round: 3, partition: iid}
-prompts: {writer: transformers, model: HuggingFaceTB/SmolLM2-360M-Instruct, attempts: 2}
-fedtextgrad:
-  prompt: Answer the question in one short sentence.
-  answer_tokens: 40
-  critic_tokens: 48
-  small_critic: true
+data: {test_fraction: 0.4, validation_fraction: 0.66}

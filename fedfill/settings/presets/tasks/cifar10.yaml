@@ -26,3 +26,7 @@ recipes:
     warm_start:
       augmentation: {chance: 1, shift: 0.19, jitter: 0.7, flip: 0.5, recolour: 0.3}
     rehearsal: {fade_rounds: 40, client_images: 2000}
+  fedmgp:  # the paper's protocol
+    fedmgp: {novel_classes: true, shots: 16}
+    training:
+      augmentation: {flip: 0.5}

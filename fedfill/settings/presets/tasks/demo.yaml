@@ -83,7 +83,14 @@ recipes:
       label_smoothing: 0.02
       augmentation: {chance: 0, flip: 0}
     # Visual prompts cost the pocket CLIP more on novel classes than they gain; see docs/results.md.
-    fedmgp: {modalities: text, length: 16, shared: 3, selection: fixed, shots: 256, visual_rate: 0.1}
+    fedmgp:
+      modalities: text
+      length: 16
+      shared: 3
+      selection: fixed
+      novel_classes: true
+      shots: 256
+      visual_rate: 0.1
   promptfl:
     training: {batch_size: 32, learning_rate: 0.1, momentum: 0.9, label_smoothing: 0}
   best:

@@ -14,3 +14,7 @@ recipes:
   best:
     warm_start:
       augmentation: {flip: 0.5}
+  fedmgp:  # the paper's protocol
+    fedmgp: {novel_classes: true, shots: 16}
+    training:
+      augmentation: {flip: 0.5}

@@ -1,17 +1,17 @@
-# Spoken digits. Each speaker is a client, and holds three of them. Set data.train to your clips.
+# Spoken words, with a client for each speaker. Set data.train to your clips.
 recipe: best
 rounds: 30
 data:
   kind: audio
   train: demo:speech
   validation_fraction: 0.2
-clients: {per_round: 6, partition: natural, classes_kept: 3}
+clients: {per_round: 6, partition: natural}
 model: {name: small-audio}
 prompts: {writer: template, template: "{subject}"}
 generator: {backend: piper}
 flick: {retrieve: false}  # all prompts of a class are the same word
-# What follows was chosen without test data; see docs/results.md.
-audio: {seconds: 0.8, mels: 40, window: 512, top_frequency: 4000, trim_decibels: 30}
+# What follows was chosen for `spoken-digits`, without test data; see docs/results.md.
+audio: {mels: 40, window: 512}
 training: {epochs: 2, batch_size: 8, learning_rate: 0.1, momentum: 0}
 warm_start:
   images: 450
