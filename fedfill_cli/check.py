@@ -32,7 +32,7 @@ def check(
         "probe.png"
     ),
 ) -> None:
-    """Validate settings, data and models, and show the split, the hosts and the most it can cost."""
+    """Validate settings, data and models. Show the run's hosts, its split and its highest cost."""
     settings = resolve(presets or (), params, assignments or ())
     if probe and settings.exchanges_prompts:
         raise InputError(f"--probe tries the generator, which {settings.method} does not use.")

@@ -98,6 +98,7 @@ def _with_patients(entries: Sequence[Entry], patients: Sequence[str | None]) -> 
 
 
 def _decoded(source: str, entries: Sequence[Entry], medium: Medium) -> tuple[Pixels, Notes]:
+    disk_cache.prune()
     shape = (len(entries), *medium.shape)
     if (size := math.prod(shape)) <= disk_cache.MOST_BYTES_IN_MEMORY:
         disk_cache.forget(absolute(source), str(medium))

@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import replace
 from functools import cache
 
-from fedfill.data import disk_cache, lists
+from fedfill.data import lists
 from fedfill.data.entry import Entry
 from fedfill.data.files import File, files_below, locate
 from fedfill.data.folders import read_folders
@@ -18,7 +18,6 @@ DEMO_SPEECH = "demo:speech"
 
 
 def list_entries(source: str, kind: Kind = IMAGE) -> list[Entry]:
-    disk_cache.prune()
     entries = _read(source, kind)
     if not entries:
         raise InputError(f"{source} holds no {kind.noun}s.")
