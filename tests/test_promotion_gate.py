@@ -47,6 +47,7 @@ def test_a_first_model_must_beat_a_guess_and_find_every_class(stint, fedfill, tm
         (["12/30 11/30 12/30"], "not clearly better than chance"),
         (["95/95 0/5 0/0"], "always naming one class gives 50.0%"),
         (["1/1 1/1 0/0"], "Too few validation images"),
+        (["0/0 0/0 0/0"], "No site gave validation counts"),
         (["40/40 0/0 0/0"], "all of one class"),
         (["50/50 50/50 0/5"], "nothing right of a class: seven (0 of 5)"),
         (["50/50 50/50 50/50", "0/2 0/2 0/2"], "nothing right of a site: client-01 (0 of 6)"),

@@ -29,6 +29,7 @@ def run(prefect_api, small, fedfill, tmp_path):
         (["91-", "8--", "9--", "999"], [], 1, 3),  # the hard client's absence is no gain
         (["5--", "-1-", "--1", "6--"], [], 4, 4),  # rounds that tell nothing use up no patience
         (["9--", "-1-", "-2-", "-2-"], [], 3, 4),  # the first client never returns
+        (["---"] * 4, [], 4, 4),  # all withhold their counts
         (["555", "111", "111", "111", "222"], [1, 3, 4], 5, 5),  # the untrained model is not best
     ],
 )

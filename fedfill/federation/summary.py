@@ -38,6 +38,8 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
     require_progress(run)
     use_threads(ALL_THREADS)
     manifests, best = run.folder.manifests(), best_round(run)
+    if run.settings.stopping.patience and not any(each.validation for each in manifests):
+        incidents.report("No client gave validation counts, so stopping.patience had no effect.")
     summary = {
         "format": 1,
         "method": run.settings.method,

@@ -20,7 +20,7 @@ from fedfill.storage.slugs import slug
 from fedfill.training.aggregation import blend
 from fedfill.training.classifier import Weights
 
-WILD_RATIO = 10  # to the median of the others' steps
+WILD_RATIO = 30  # to the median of the others' steps
 NEAR = 0.5  # of the weights' own length: a step within it is never wild
 FAR = 10  # likewise, for tensors that are not a few SGD steps from the global ones
 OUTLANDISH = 1000  # times either, where a step is wild whatever the others send

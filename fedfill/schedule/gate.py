@@ -10,6 +10,7 @@ from fedfill.settings.federation import PromotionSettings
 from fedfill.training.tally import Tally, site_metrics
 
 CANDIDATE, STANDING = "candidate", "standing"
+WITHHELD = "Under an ε, a site gives them only with privacy.validation_counts in its policy."
 
 LEAST_DEVIATIONS = 2  # above chance
 ENOUGH_IMAGES = 5  # of a class or a site, for its score to mean something on its own
@@ -31,6 +32,8 @@ def objection(
 ) -> str | None:
     """Why the candidate must not be promoted."""
     candidate = tallies[CANDIDATE]
+    if not candidate:
+        return f"No site gave validation counts. {WITHHELD}"
     if len(candidate) < quorum:
         return (
             f"Only {len(candidate)} of the sites scored it, and clients.quorum asks for {quorum}."
