@@ -12,6 +12,7 @@ from fedfill.federation.terms import Enrolment
 from fedfill.storage.message import Message
 from fedfill.training.tally import Tally
 
+TEST = "test"  # the one operation that scores a site's test part
 ABSURD_RATIO = 300  # honest sites may differ a hundredfold
 SMALLEST_YARDSTICK = 20  # or a site could discredit another by declaring one image
 
@@ -22,16 +23,19 @@ class Claims:
     def __init__(self) -> None:
         self._trained: dict[str, int] = {}
         self._held_back: dict[str, int] = {}
+        self._tested: dict[str, int] = {}
 
     def note(self, name: str, enrolment: Enrolment) -> None:
         self._trained[name], self._held_back[name] = enrolment.count, enrolment.holdings.validation
+        self._tested[name] = dict(enrolment.holdings).get("test") or 0
 
     def hold(self, run: Run, name: str, operation: str, reply: Message) -> Message | None:
         """The reply as far as it is believed. Scores of too many images are of no use at all."""
         fields = run.method.replies[operation].model_validate(reply.fields)
         max_count = run.settings.server.max_count
-        if (scored := _scored(fields)) > (most := believed(name, self._held_back, max_count)):
-            why = _why(self._held_back[name], most)
+        scorable = self._tested if operation == TEST else self._held_back
+        if (scored := _scored(fields)) > (most := believed(name, scorable, max_count)):
+            why = _why(scorable[name], most)
             incidents.report(f"{name}'s scores of {scored:,} images were discarded: {why}.")
             return None
         real = believed(name, self._trained, max_count)

@@ -33,7 +33,7 @@ def _standing(run: Run) -> tuple[int, int]:
             yardsticks, misses = [new], 0
         elif old:
             misses += 1
-        else:
+        elif new.validation:
             yardsticks.append(new)
     return yardsticks[0].round if yardsticks else run.folder.rounds_done(), misses
 

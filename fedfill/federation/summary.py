@@ -12,6 +12,7 @@ from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.pool.versions import checkpoint, keep_versions
 from fedfill.privacy.statement import guarantees
 from fedfill.storage.message import Message
+from fedfill.storage.run_folder import STINTS_FOLDER
 
 VERSION_SECONDS = 5
 MOST_REASONS = 10
@@ -51,7 +52,7 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
         "accuracy_by_round": [manifest.accuracy for manifest in manifests],
         "images_generated": 0,
         "images_skipped": run.data.skipped,
-        "left_out": run.data.left_out,
+        "left_out": _left_out(run),
         **run.method.export(run, Message.from_bytes(checkpoint(run.folder, best))),
         **more,
         "privacy": guarantees(manifests),
@@ -60,6 +61,19 @@ def finish(run: Run, more: Mapping[str, Any]) -> dict[str, Any]:
     run.folder.save_summary(summary)
     version(run)
     return summary
+
+
+def _left_out(run: Run) -> dict[str, int]:
+    """The first release trained on what overlaps with scored data, and its record shows it."""
+    if not run.data.left_out:
+        return {}
+    begun, now = run.folder.record().clients, run.data.holdings()
+    # A scheduled run's data may shrink for other reasons.
+    is_late = not (run.folder / STINTS_FOLDER).names() and any(
+        sum(begun[name].train) > sum(now[name].train) for name in begun.keys() & now.keys()
+    )
+    late = " (only since the run was resumed, so its scores may be too high)" if is_late else ""
+    return {f"{reason}{late}": count for reason, count in run.data.left_out.items()}
 
 
 def version_round(run: Run) -> None:
