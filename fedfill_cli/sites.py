@@ -3,15 +3,13 @@
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from fedfill.errors import InputError
 from fedfill.exchange.protocol import require_name
-from fedfill.settings import resolve
-from fedfill.settings.layers import layered
+from fedfill.settings import Settings, dump_yaml, resolve
 from fedfill.site.policy import Policy
 from fedfill_cli.options import Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
@@ -19,7 +17,9 @@ from fedfill_cli.terminal import say, show_table
 if TYPE_CHECKING:
     from fedfill.storage.store import Store
 
-DEFAULT_POLICY = Path("site.yaml")
+REHEARSAL = (
+    "# With this policy, sites act as the simulation's clients do. It is not for real ones.\n"
+)
 
 logger = logging.getLogger("fedfill")
 
@@ -39,7 +39,10 @@ def site(
     assignments: Assignments = None,
     home: Annotated[
         Path | None,
-        Option(metavar="DIR", help="For its log and received images. The default is ./site-NAME."),
+        Option(
+            metavar="DIR",
+            help="For its log, cache and received images. The default is ./site-NAME.",
+        ),
     ] = None,
     preview: Annotated[
         bool, Option("--preview", help="Show the captions that it would send, and send nothing.")
@@ -47,25 +50,34 @@ def site(
     sample: Annotated[int, Option(min=1, help="How many images to preview.")] = 40,
 ) -> None:
     """Take part in runs with this machine's images, until Ctrl-C."""
-    file = policy or (DEFAULT_POLICY if DEFAULT_POLICY.exists() else None)
-    rules = layered(Policy, file, assignments or ())
-    if not exchange and not preview:
+    from fedfill.site import policy_file
+    from fedfill.site.state import SiteState
+
+    usual_home, assignments = Path(f"site-{require_name(name)}").resolve(), assignments or []
+    home = home.expanduser().resolve() if home else usual_home
+    file = policy or policy_file.find_policy(name, home)
+    rules = policy_file.read_policy(file, assignments)
+    if preview:
+        _preview(data, rules, sample, home)
+        return
+    if not exchange:
         raise InputError("Say where the coordinator listens, with --exchange or FEDFILL_EXCHANGE.")
+    policy_file.require_decisions(rules)
+    mailboxes, state = _mailboxes(exchange), SiteState(name)
 
     from fedfill.site.site import Site
     from fedfill.storage.lock import holding
-    from fedfill.storage.store import Store
 
-    home = (home or Path(f"site-{require_name(name)}")).expanduser().resolve()
-    if preview or not exchange:
-        _preview(data, rules, sample, home)
-        return
-    member = Site(require_name(name), data, rules, home)
-    with holding(Store(home / ".lock"), 0, f"A site is already running in {home}."):
-        logger.info(
-            "Its policy is %s. All that it sends is logged in %s.", file or "the default", home
-        )
-        member.listener(_mailboxes(exchange)).listen()
+    # Two processes could each spend the last of one budget.
+    with holding(state.folder / ".lock", 0, f"The site {name} is already running on this machine."):
+        policy_file.require_no_lapse(state.remembered(), file, assignments)
+        state.take_up(usual_home)
+        member = Site(name, data, rules, home)
+        state.remember(policy_file=file and str(file.resolve()), policy_assigned=bool(assignments))
+        source = file or ("what --set says" if assignments else "the closed one")
+        logger.info("Its policy is %s. All that it sends is logged in %s.", source, home)
+        logger.info("Its spent budget and its split are kept in %s.", state.path)
+        member.listener(mailboxes).listen()
 
 
 def worker(
@@ -102,17 +114,37 @@ def site_data(
     from fedfill.data.rehearsal import write_sites
 
     names = write_sites(settings, folder)
-    say(f"Wrote {', '.join(names)} to {folder}/sites, and the test data beside it.")
+    (folder / "site.yaml").write_text(REHEARSAL + dump_yaml(_rehearsal_policy(settings)))
+    say(f"Wrote {', '.join(names)} to {folder}/sites, and the test data and a policy beside it.")
+
+
+def _rehearsal_policy(settings: Settings) -> dict[str, Any]:
+    from fedfill.federation.terms import outside_services
+
+    parties = outside_services(settings)
+    rules = settings.captions.model_dump(mode="json", exclude_defaults=True)
+    return {
+        "least_count": 1,
+        "split": {"validation": settings.data.validation_fraction, "test": 0},
+        "captions": {"send": settings.wants_captions, "outside_services": parties, **rules},
+        "markers": {"send": settings.hpfl.enabled},
+        "language_model": {
+            "send": settings.method == "fedtextgrad",
+            "outside_services": [*parties],
+        },
+    }
 
 
 def _mailboxes(address: str) -> "Store":
-    from fedfill.federation.terms import THIS_MACHINE
+    from fedfill.storage.s3 import PREFIX
     from fedfill.storage.store import Store
 
-    store, server = Store.at(address), urlsplit(os.environ.get("AWS_ENDPOINT_URL", ""))
-    if store.s3 and server.scheme == "http" and server.hostname not in THIS_MACHINE:
-        logger.warning("AWS_ENDPOINT_URL is not https, so others on the network can read along.")
-    return store
+    if address.startswith(PREFIX) and not os.environ.get("AWS_ENDPOINT_URL"):
+        raise InputError(
+            f"AWS_ENDPOINT_URL is not set, so {address} would be sought at Amazon. Load your key"
+            " file, which holds the store's address. If the store is Amazon's, name it there."
+        )
+    return Store.at(address)
 
 
 def _preview(data: str, policy: Policy, count: int, home: Path) -> None:
@@ -127,6 +159,8 @@ def _preview(data: str, policy: Policy, count: int, home: Path) -> None:
     passing = sum(not row.objection for row in rows)
     say(f"{passing} of these {len(rows)} captions by {model} could leave. Nothing was sent.")
     say("A run may pick any of your images. To see them all, raise --sample.")
+    if not policy.captions.send:
+        say("None will leave until the policy sets captions.send to true.")
     if not policy.captions.model:
         say("Set captions.model to be sure that runs use the same captioner.")
     say(f"With the pictures: {preview.write_page(rows, model, home)}")

@@ -65,6 +65,7 @@ services:
     env_file: [secrets/coordinator.env]
     environment:
       AWS_ENDPOINT_URL: http://s3:8333
+      FEDFILL_TRUSTED_HOSTS: s3,prefect  # plain HTTP, on the stack's own networks
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: *prefect-password
       OPENAI_API_KEY:
@@ -76,21 +77,19 @@ services:
     <<: *fedfill
     command: fedfill worker --params /params.yaml
     env_file: [secrets/worker.env]
-    environment: {AWS_ENDPOINT_URL: "http://s3:8333"}
+    environment: {AWS_ENDPOINT_URL: "http://s3:8333", FEDFILL_TRUSTED_HOSTS: s3}
     volumes: ["./params.yaml:/params.yaml:ro", "worker:/home/fedfill"]
     networks: [storage]
     depends_on: {s3: {condition: service_healthy}}
     deploy:
       resources: {reservations: {devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]}}
 
-  # Like a real one, it is outside the stack's networks and knows only the published S3 port.
+  # Like a real one, it is outside the stack's networks and knows only its key file.
+  # It has the closed policy, unless you mount one at /home/fedfill/site.yaml.
   site:
     <<: *fedfill
     command: fedfill site --name example --data /data
     env_file: [secrets/site-example.env]
-    environment:
-      AWS_ENDPOINT_URL: ${SITE_S3_URL:-http://127.0.0.1:8333}
-      FEDFILL_EXCHANGE: s3://fedfill/exchange
     volumes: ["${SITE_DATA:-../data/site}:/data:ro", "site:/home/fedfill"]
     network_mode: host
     depends_on: {s3: {condition: service_healthy}}

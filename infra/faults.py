@@ -92,7 +92,8 @@ def _await_round(folder: RunFolder, number: int, coordinator: Part) -> None:
 def main(kills: int = 20, rounds: int = 12, seed: int = 0) -> None:
     Path("runs").mkdir(exist_ok=True)
     with as_command():
-        stack = Stack(Path(tempfile.mkdtemp(prefix="faults-", dir="runs")), [f"rounds={rounds}"])
+        home = Path(tempfile.mkdtemp(prefix="faults-", dir="runs"))
+        stack = Stack(home, [f"rounds={rounds}"], rehearsal=True)
         simulation = stack.home / "simulation"
         subprocess.run([*FEDFILL, "run", "--out", str(simulation), *stack.simulated], check=True)
         with stack.running():

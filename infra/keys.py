@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,12 +20,19 @@ EXCHANGE = f"{BUCKET}/exchange"
 QUEUE = f"{BUCKET}/workers"
 IDENTITIES_FILE = "s3.json"
 PASSWORDS_FILE = "servers.env"
+ADDRESS = "AWS_ENDPOINT_URL"
+COMPOSE_ADDRESS = "http://127.0.0.1:8333"
 
 Environment = dict[str, str]
 
 
-def make_keys(folder: Path, sites: Sequence[str]) -> dict[str, Environment]:
-    """Write SeaweedFS's identities, and each party's keys as PARTY.env."""
+def make_keys(
+    folder: Path, sites: Sequence[str], address: str | None = None
+) -> dict[str, Environment]:
+    """Write SeaweedFS's identities, and each party's keys and the store's address as PARTY.env."""
+    address = address or _stored(folder / "coordinator.env").get(ADDRESS, COMPOSE_ADDRESS)
+    if not re.fullmatch(r"https?://[\w.:/\[\]-]+", address):
+        raise InputError("The address must be a URL such as https://s3.example.org.")
     grants = {"coordinator": [f"{verb}:{BUCKET}" for verb in ("Read", "Write", "List")]}
     grants["worker"] = _grant(QUEUE, "Read", "Write", "List")
     known = [path.stem.removeprefix("site-") for path in sorted(folder.glob("site-*.env"))]
@@ -37,6 +45,11 @@ def make_keys(folder: Path, sites: Sequence[str]) -> dict[str, Environment]:
         party: _kept(folder / f"{party}.env", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
         for party in grants
     }
+    for party in keys:
+        places = {"FEDFILL_EXCHANGE": f"s3://{EXCHANGE}"} if party.startswith("site-") else {}
+        _write(
+            folder / f"{party}.env", places | _stored(folder / f"{party}.env") | {ADDRESS: address}
+        )
     identities = [
         {
             "name": party,
@@ -59,18 +72,28 @@ def _grant(prefix: str, *verbs: str) -> list[str]:
 
 def _kept(path: Path, *names: str) -> Environment:
     if not path.exists():
-        path.touch(mode=0o600)
-        path.write_text("".join(f"{name}={secrets.token_hex(20)}\n" for name in names))
-    stored = dict(line.split("=", 1) for line in path.read_text().split())
-    return {name: stored[name] for name in names}
+        _write(path, {name: secrets.token_hex(20) for name in names})
+    return {name: _stored(path)[name] for name in names}
+
+
+def _stored(path: Path) -> Environment:
+    return dict(line.split("=", 1) for line in path.read_text().split()) if path.exists() else {}
+
+
+def _write(path: Path, values: Environment) -> None:
+    path.touch(mode=0o600)
+    path.write_text("".join(f"{name}={value}\n" for name, value in values.items()))
 
 
 def main(
     sites: Annotated[list[str], typer.Argument(help="The sites' names.")],
     folder: Path = Path("infra/secrets"),
+    address: Annotated[
+        str | None, typer.Option(help="The store's URL. Without it, the last one, or Compose's.")
+    ] = None,
 ) -> None:
     try:
-        make_keys(folder, sites)
+        make_keys(folder, sites, address)
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
     make_passwords(folder)

@@ -6,9 +6,10 @@ data:
   classes: {cat: null, dog: null}
 clients:
   per_round: 4
-  quorum: 1
 sites:
   exchange: s3://fedfill/exchange
+prompts:
+  base_url: https://api.openai.com/v1
 generator:
   queue: s3://fedfill/workers
   timeout: 600

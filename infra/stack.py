@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedfill.errors import InputError
+from fedfill.federation.terms import WORKERS
 from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.s3 import S3
 from fedfill_cli import terminal
@@ -15,12 +16,18 @@ from infra.keys import EXCHANGE, IDENTITIES_FILE, QUEUE, Environment, make_keys,
 from infra.parts import Part, PrefectServer, SeaweedFs
 
 DEMO_PARAMS = Path(__file__).with_name("demo.yaml")
+DEMO_POLICY = Path(__file__).with_name("site.yaml")
 FEDFILL = [sys.executable, "-m", "fedfill_cli"]
 
 
 class Stack:
-    def __init__(self, home: Path, assignments: Sequence[str] = ()) -> None:
-        """The data, keys, logs and servers' files all live in `home`."""
+    def __init__(
+        self, home: Path, assignments: Sequence[str] = (), rehearsal: bool = False
+    ) -> None:
+        """The data, keys, logs and all parts' state live in `home`.
+
+        In a rehearsal the sites split their data as the simulation does, and withhold nothing.
+        """
         self.home, data = home.resolve(), home.resolve() / "data"
         self.simulated = ["--preset", "demo", "--params", str(DEMO_PARAMS), *_options(assignments)]
         if not (data / "test.parquet").exists():
@@ -29,8 +36,13 @@ class Stack:
         places = [f"sites.exchange=s3://{EXCHANGE}", f"generator.queue=s3://{QUEUE}"]
         self.real = [*self.simulated, *_options([*places, f"data.test={data / 'test.parquet'}"])]
 
-        self._keys = make_keys(secrets := self.home / "secrets", names)
+        self._policy = ["--policy", str(data / "site.yaml" if rehearsal else DEMO_POLICY)]
+        if rehearsal:
+            self._policy += _options([f"captions.outside_services=[{WORKERS}]"])
+
+        secrets = self.home / "secrets"
         self.s3 = SeaweedFs(self.home, secrets / IDENTITIES_FILE)
+        self._keys = make_keys(secrets, names, self.s3.url)
         self.prefect = PrefectServer(self.home, make_passwords(secrets)["PREFECT_PASSWORD"])
         self.worker = self._part("worker", ["worker", *self.real])
         self.sites = [self._site(name, data / "sites" / name) for name in names]
@@ -65,7 +77,8 @@ class Stack:
     def _site(self, name: str, data: Path) -> Part:
         home = self.home / f"site-{name}"
         part = self._part(home.name, ["site", "--name", name, "--data", str(data)])
-        part.command += ["--exchange", f"s3://{EXCHANGE}", "--home", str(home)]
+        part.command += ["--exchange", f"s3://{EXCHANGE}", "--home", str(home), *self._policy]
+        part.environment["XDG_STATE_HOME"] = str(home / "state")  # a demo's, so not the user's
         return part
 
     def _part(self, party: str, arguments: list[str]) -> Part:

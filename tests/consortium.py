@@ -21,8 +21,10 @@ OVER_SITES = (f"sites.exchange=s3://{EXCHANGE}", "data.validation_fraction=0.3",
 # A site that agrees to everything. A test's own policy is laid over it, section by section.
 OPEN = {
     "device": "cpu",
-    "captions": {"send": True},
-    "markers": {"send": True},
+    "least_count": 1,
+    "split": {"validation": 0.3, "test": 0},
+    "captions": {"send": True, "outside_services": ["workers"]},
+    "markers": {"send": True, "draws": 100},
     "language_model": {"send": True},
 }
 

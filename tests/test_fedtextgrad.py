@@ -257,6 +257,18 @@ def test_sites_send_prompts_and_counts_but_no_question(
     assert "sum of" not in consortium.log("client-00")
 
 
+def test_a_site_scores_the_prompt_on_its_test_part_and_rewrites_from_enough_questions(
+    model, consortium, improve, sums, tmp_path
+):
+    consortium.site("chalk", tmp_path / "sums.jsonl", least_count=10, split={"test": 0.2})
+    run = improve(f"sites.exchange=s3://{EXCHANGE}", "clients.per_round=1", "fedtextgrad.steps=1")
+    summary, held = run.summary(), run.holdings()["chalk"]
+    assert (summary["scored_on"], summary["count"]) == ("test", held.test)
+    assert summary["by_client"]["chalk"][1] == held.validation != held.test
+    critique = next(ask.user for ask in model.asks if ask.system == tutor.CRITIC)
+    assert critique.count("What is the sum") == 10
+
+
 def test_an_endpoint_gets_concurrent_requests_and_its_faults_are_named(tmp_path):
     from pytest_httpserver import HTTPServer
 

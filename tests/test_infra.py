@@ -6,11 +6,13 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from fedfill.federation.terms import outside_services
 from fedfill.settings import resolve
+from fedfill.site.policy_file import read_policy, require_decisions
 from fedfill.storage.run_folder import RunFolder
 from infra import faults
-from infra.keys import make_keys, make_passwords
-from infra.stack import Stack
+from infra.keys import QUEUE, make_keys, make_passwords
+from infra.stack import DEMO_PARAMS, DEMO_POLICY, Stack
 from tests.helpers import THREE_CLASSES, call, program
 
 INFRA = Path(__file__).parents[1] / "infra"
@@ -34,7 +36,7 @@ def test_a_run_is_intact_after_each_kind_of_part_was_killed(train, small, tmp_pa
         "clients.classes_each=2",
     ]
     train(tmp_path / "simulated", *short)
-    stack = Stack(tmp_path, short)
+    stack = Stack(tmp_path, short, rehearsal=True)
     with stack.running():
         folder = faults.run_with_kills(stack, list(faults.plan(kills=5, rounds=3, seed=0)))
         assert faults.damage(folder, RunFolder(tmp_path / "simulated")) == []
@@ -66,6 +68,23 @@ def test_compose_is_valid_and_has_no_password_of_its_own(tmp_path):
         "127.0.0.1"
     }
     assert resolve(file=infra / "params.yaml").generator.queue
+
+
+def test_a_key_file_holds_the_stores_address_and_keeps_it(tmp_path):
+    make_keys(tmp_path, ["a"], "https://s3.example.org")
+    make_keys(tmp_path, ["b"])
+    for party in ("site-a", "site-b", "worker"):
+        assert (
+            "AWS_ENDPOINT_URL=https://s3.example.org\n" in (tmp_path / f"{party}.env").read_text()
+        )
+
+
+def test_the_demos_policy_consents_to_what_the_demo_does_with_captions():
+    policy = read_policy(DEMO_POLICY, [])
+    require_decisions(policy)
+    settings = resolve(["demo"], DEMO_PARAMS, [f"generator.queue=s3://{QUEUE}"])
+    assert (settings.wants_captions, policy.captions.send) == (True, True)
+    assert list(policy.captions.outside_services) == outside_services(settings)
 
 
 def test_adding_a_site_keeps_the_other_keys(tmp_path):

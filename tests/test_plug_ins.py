@@ -12,12 +12,11 @@ from fedfill.exchange.protocol import Call
 from fedfill.federation.loading import load
 from fedfill.federation.terms import Terms
 from fedfill.methods.registry import METHODS
-from fedfill.site.policy import Policy
 from fedfill.site.site import Site
 from fedfill.storage.history.repository import History
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import RunFolder
-from tests.consortium import OVER_SITES
+from tests.consortium import OVER_SITES, open_policy
 from tests.helpers import SITES, as_options, weights_of, write_folders
 
 BY_DOMAIN = ("clients.partition=natural", "data.validation_fraction=0.3")
@@ -129,7 +128,7 @@ def test_real_sites_keep_to_their_policy_and_a_late_one_joins_without_retraining
     consortium.site("scan", data["scan"], around=spoiling)
     summary, model, first = run("client"), weights_of(out), index_of(out)
     complaints = " ".join(summary["incidents"])
-    assert summary["plug_ins"]["validation"]["batches"] == 3
+    assert summary["plug_ins"]["validation"]["batches"] == 2
     assert "notepad gave no usable plug-in: it has no data, or its policy" in complaints
     assert "scan gave no usable plug-in: marker holds NaN" in complaints
     assert [(name, each["noise"]) for name, each in first["plug_ins"].items()] == [("chalk", 1)]
@@ -147,13 +146,21 @@ def test_real_sites_keep_to_their_policy_and_a_late_one_joins_without_retraining
     assert summary["gfl_pm"] == summary["plug_ins"]["validation"]["gfl_pm"]
 
 
-def test_a_sites_noise_does_not_follow_from_what_the_coordinator_knows(plugged, digits, tmp_path):
+def test_a_sites_noise_does_not_follow_from_what_the_coordinator_knows(
+    plugged, digits, tmp_path, monkeypatch
+):
     folder = RunFolder(plugged)
     terms = Terms.of(load(folder.settings(), METHODS["fedavg"])).model_dump(mode="json")
     call = Call.model_construct(id="0-0", round=1, operation="plug", terms=terms)
-    site = Site("chalk", str(write_folders(tmp_path, digits[:9])), Policy(device="cpu"), tmp_path)
+    data = write_folders(tmp_path / "data", digits[:9])
     request = Message(open_store(str(plugged), torch.device("cpu")).backbone.weights())
-    first, second = (site.respond(call, request).tensors["marker/rows"].mean(0) for _ in range(2))
+
+    def marker(user):
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / user))
+        site = Site("chalk", str(data), open_policy(), tmp_path / "home")
+        return site.respond(call, request).tensors["marker/rows"].mean(0)
+
+    first, second = marker("one"), marker("other")
     assert (first - second).abs().max() > 0.1
 
 

@@ -19,7 +19,6 @@ from fedfill.privacy.leakage import Closeness
 from fedfill.privacy.statement import guarantees
 from fedfill.privacy.styles import public_styles
 from fedfill.settings import resolve
-from fedfill.site.policy import Policy
 from fedfill.site.site import Site
 from fedfill.storage.message import Message
 from fedfill.storage.records import RoundRecord
@@ -28,6 +27,7 @@ from fedfill.storage.store import Store
 from fedfill.synthesis.scorer import ClipScorer
 from fedfill.training.classifier import Classifier
 from fedfill.training.local import Guidance
+from tests.consortium import open_policy
 from tests.helpers import write_folders
 from tests.test_site_policy import RUN, offer
 
@@ -102,9 +102,7 @@ def test_a_sites_budget_binds_every_run_and_survives_restarts(digits, tmp_path):
     limits = {"max_captions_epsilon": 2, "max_weights_epsilon": 3}
 
     def ask(operation, terms, request, run=RUN, **more):
-        site = Site(
-            "chalk", str(data), Policy(device="cpu", privacy=limits | more), tmp_path / "home"
-        )
+        site = Site("chalk", str(data), open_policy(privacy=limits | more), tmp_path / "home")
         call = Call(
             id=f"{run}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=terms
         )
@@ -116,7 +114,7 @@ def test_a_sites_budget_binds_every_run_and_survives_restarts(digits, tmp_path):
         "privacy.weights_epsilon=50", "privacy.planned_rounds=1", "training.epochs=1"
     )
     held = ask("join", terms, Message(), validation_counts=False)["holdings"]
-    assert held == {"domains": [], "train": [0, 0, 0], "validation": 0, "digest": ""}
+    assert held == {"domains": [], "train": [0, 0, 0], "validation": 0, "test": 0, "digest": ""}
     first, later = (ask("summarise", terms, weights, run) for run in (RUN, "b" * 16))
     assert first == later
     assert set(first["captions"]) <= set(COLOURS)

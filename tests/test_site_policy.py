@@ -15,21 +15,23 @@ from fedfill.federation.terms import Terms
 from fedfill.methods.registry import METHODS
 from fedfill.settings import resolve
 from fedfill.settings.layers import merge
-from fedfill.site.policy import CaptionPolicy, Policy
+from fedfill.site.policy import CaptionPolicy
 from fedfill.site.site import Site
 from fedfill.storage.message import Message
 from fedfill.synthesis.caption_filter import CaptionFilter
 from infra.keys import EXCHANGE
 from tests.conftest import eventually
-from tests.consortium import OVER_SITES
+from tests.consortium import OVER_SITES, open_policy
 from tests.helpers import HOSTILE, snapshot, write_folders
 
 RUN = "a" * 16
+OPENAI = ["prompts.writer=openai", "prompts.base_url=https://api.openai.com/v1"]
 
 
-def offer(*assignments):
+def offer(*assignments, recipe="flick"):
     """A coordinator's terms and its first weights."""
-    workshop = load(resolve(["demo"], None, [*OVER_SITES, *assignments]), METHODS["flick"])
+    settings = resolve(["demo", recipe], None, [*OVER_SITES, *assignments])
+    workshop = load(settings, METHODS[settings.method])
     return Terms.of(workshop).model_dump(mode="json"), Message(workshop.classifier.weights())
 
 
@@ -41,7 +43,7 @@ def data(digits, tmp_path):
 @pytest.fixture
 def ask(data, tmp_path):
     def ask(operation, terms, request, **policy):
-        site = Site("chalk", str(data), Policy(device="cpu", **policy), tmp_path / "home")
+        site = Site("chalk", str(data), open_policy(**policy), tmp_path / "home")
         call = Call(
             id=f"{RUN}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=terms
         )
@@ -55,15 +57,19 @@ def ask(data, tmp_path):
     [
         ([], {}, None),
         ([], {"send": False}, "policy"),
-        (["prompts.writer=openai"], {}, "consent"),
-        (["prompts.writer=openai"], {"outside_services": ["API.openai.com"]}, None),
+        (OPENAI, {}, "consent"),
+        (OPENAI, {"outside_services": ["API.openai.com"]}, None),
         (["prompts.writer=openai", "prompts.base_url=http://127.0.0.1:1/v1"], {}, None),
         (
             ["prompts.writer=openai", "prompts.base_url=https://llm.example/v1"],
             {"outside_services": ["api.openai.com"]},
             "consent",
         ),
-        (["generator.backend=openai"], {}, "consent"),
+        (
+            ["generator.backend=openai", "generator.base_url=https://api.openai.com/v1"],
+            {},
+            "consent",
+        ),
         (["captioner.model=/some/folder"], {}, "captioner"),
         (["captioner.model=/some/folder"], {"model": "pocket:captioner"}, None),
     ],

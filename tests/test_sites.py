@@ -13,11 +13,13 @@ from PIL import PngImagePlugin
 
 from fedfill import InputError, Pool
 from fedfill.data.images import decode
+from fedfill.settings.layers import layered
+from fedfill.site.policy import Policy
 from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.s3 import S3
 from fedfill.synthesis.captioner import TransformersCaptioner
 from infra.keys import EXCHANGE, QUEUE
-from tests.consortium import OVER_SITES
+from tests.consortium import OVER_SITES, open_policy
 from tests.helpers import SITES, as_options, weights_of
 
 MARKER = "Zq7patient"
@@ -38,6 +40,8 @@ def test_sites_and_a_worker_end_with_the_bytes_of_the_simulation(
     monkeypatch.setattr(TransformersCaptioner, "__init__", lambda *a: loads.append(1) or load(*a))
     for data in (tmp_path / "split/sites").iterdir():
         consortium.site(data.name, data)
+    rehearsal = layered(Policy, tmp_path / "split/site.yaml", [])
+    assert (rehearsal.split, rehearsal.least_count) == (open_policy().split, 1)
     consortium.worker("gpu")
     real = [f"generator.queue=s3://{QUEUE}", f"data.test={tmp_path / 'split/test.parquet'}"]
     summary = train(out := "s3://fedfill/runs/same", *split, *OVER_SITES, *real, "data.train=null")
@@ -67,7 +71,7 @@ def test_no_image_or_file_name_reaches_s3_or_prefect(
 ):
     secrets = [MARKER.encode()]
     for index, entry in enumerate(each for each in digits if each.domain in SITES[:3]):
-        folder = tmp_path / "data" / entry.domain / f"{MARKER}-ward" / entry.label
+        folder = tmp_path / "data" / entry.domain / f"{MARKER}-{index % 12}" / entry.label
         folder.mkdir(parents=True, exist_ok=True)
         (tags := PngImagePlugin.PngInfo()).add_text("Patient", MARKER)
         (image := decode(entry.content)).save(file := io.BytesIO(), "PNG", pnginfo=tags)
@@ -136,7 +140,9 @@ def test_keys_reach_no_further_than_they_must(consortium, party, folder, may_rea
 
 def test_check_lists_the_sites_and_what_they_must_agree_to(consortium, fedfill, digits, httpserver):
     consortium.site("scan", consortium.data("scan", digits))
-    options = as_options([*OVER_SITES, "prompts.writer=openai"])
+    options = as_options(
+        [*OVER_SITES, "prompts.writer=openai", "prompts.base_url=https://api.openai.com/v1"]
+    )
     status, out, complaint = fedfill("check", "--preset", "demo", *options)
     assert all(words in out for words in ("scan", "is up", "agreed to api.openai.com"))
     assert (status, "OPENAI_API_KEY" in complaint) == (2, True)

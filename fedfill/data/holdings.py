@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from fedfill.data.dataset import Samples
 
@@ -15,6 +15,8 @@ class Holdings(BaseModel):
     domains: list[str]
     train: list[NonNegativeInt]  # by class
     validation: NonNegativeInt
+    # A site's own part. None where it keeps none for this run, and may have trained on all else.
+    test: NonNegativeInt | None = Field(None, exclude_if=lambda count: count is None)
     digest: str = ""  # of all a site's images together, to tell when they change
 
 

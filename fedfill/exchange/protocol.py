@@ -28,7 +28,7 @@ Token = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 CallId = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}-[0-9a-f]{16}$")]
 
 # A member's own error messages may name its files, so only one of these words leaves it.
-Cause = Literal["classes", "data", "model", "call", "size", "policy", "failure"]
+Cause = Literal["classes", "data", "model", "call", "size", "policy", "few", "failure"]
 CAUSES: dict[Cause, str] = {
     "classes": "has classes that the run lacks",
     "data": "cannot read its data",
@@ -36,6 +36,7 @@ CAUSES: dict[Cause, str] = {
     "call": "does not understand the call",
     "size": "takes no message of that size",
     "policy": "has a policy that forbids this run",
+    "few": "has fewer samples to train on than its least_count",
     "failure": "failed, and its own log says why",
 }
 

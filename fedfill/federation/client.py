@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fedfill.data.holdings import ClientData
@@ -28,6 +28,14 @@ class Equipped:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """From a site's policy."""
+
+    least_count: int = 1  # of the real images that a reply rests on
+    draws: int = 1  # of noise on one image's features
+
+
+@dataclass(frozen=True)
 class Client(Equipped):
     name: str
     round: int
@@ -37,6 +45,8 @@ class Client(Equipped):
     backends: Backends
     books: Books  # at a site, of all runs
     simulated: bool = True
+    test: Any = None  # a site's own part, which only scores a run's final model
+    limits: Limits = field(default_factory=Limits)
 
     def seed(self, purpose: str) -> int:
         return derive_seed(self.settings.seed, self.round, self.name, purpose)

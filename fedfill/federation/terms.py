@@ -3,14 +3,14 @@
 The terms are numbers and names. No path, address or import that the site would follow is in them.
 """
 
-import os
+import re
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field
 
 from fedfill.data.holdings import Holdings
 from fedfill.federation.run import Workshop
+from fedfill.hosts import host_of, is_loopback
 from fedfill.privacy.accounting import planned_rounds
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.hpfl import HpflSettings
@@ -26,14 +26,22 @@ SHARED_FOLDER = "shared"
 JOIN = "join"
 RESTOCK = "restock"
 OWN_SECTIONS = ("fedmgp", "fedtextgrad")  # each is sent only in its method's runs
-THIS_MACHINE = {"localhost", "127.0.0.1", "::1"}
-OPENAI = "https://api.openai.com"
+WORKERS = "workers"  # as a policy names them, since nobody knows their hosts
+SSH_ADDRESS = re.compile(r"(?:[^/@:]+@)?([^/:]+):(?!//)")  # Git's `user@host:path`
 
-Silence = Literal["policy", "consent", "captioner"]
+Silence = Literal["policy", "consent", "captioner", "epsilon"]
 SILENCES: dict[Silence, str] = {
-    "policy": "its policy allows none",
+    "policy": "its policy allows none without captions.send",
     "consent": "it has not agreed to the outside service that would see them",
     "captioner": "it does not have the captioner that was asked for",
+    "epsilon": "its weights are private, and privacy.captions_epsilon is not set",
+}
+Remark = Literal["own split", "no counts", "few held back", "no plug-in"]
+REMARKS: dict[Remark, str] = {
+    "own split": "holds back its own split.validation, not data.validation_fraction",
+    "no counts": "scores no model, unless its policy sets privacy.validation_counts to true",
+    "few held back": "has fewer validation samples than its least_count, and scores nothing on them",
+    "no plug-in": "takes no part in HPFL, unless its policy sets markers.send",
 }
 
 
@@ -41,7 +49,7 @@ class Terms(Section):
     method: str
     seed: int
     threads: Count | None
-    validation_fraction: Fraction
+    validation_fraction: Fraction  # a site has its own, but for runs from before it did
     blueprint: Blueprint | None  # None where the model is a text
     training: TrainingSettings
     tuning: TuningSettings
@@ -54,7 +62,7 @@ class Terms(Section):
     solver: str | None  # a wish, like the captioner
     attempts: Annotated[int, Field(ge=1, le=10)]
     captioner: CaptionerSettings | None  # a wish; the site's policy decides
-    outside_services: list[str]  # the hosts that would see captions, or prompts made from them
+    outside_services: list[str]  # who else would see captions, or prompts made from them
 
     @classmethod
     def of(cls, run: Workshop) -> Self:
@@ -83,6 +91,7 @@ class Enrolment(BaseModel):
     count: Annotated[int, Field(ge=0, le=10**9, strict=True)]
     received: dict[Annotated[int, Field(ge=0, lt=10**6)], list[str]]  # image ids by round
     no_captions: Silence | None
+    remarks: Annotated[list[Remark], Field(max_length=len(REMARKS))] = []
 
 
 class NoFields(BaseModel):
@@ -90,6 +99,21 @@ class NoFields(BaseModel):
 
 
 def outside_services(settings: Settings) -> list[str]:
-    fallback = os.environ.get("OPENAI_BASE_URL") or OPENAI  # as the client library has it
-    hosts = {urlsplit(each.base_url or fallback).hostname for each in settings.services().values()}
-    return sorted(str(host) for host in hosts - THIS_MACHINE)
+    """Everyone off the coordinator's machine who gets captions, or prompts made from them."""
+    history, places = settings.history, [each.base_url for each in settings.services().values()]
+    if settings.draws_on_cluster or (settings.generates and settings.generator.queue):
+        places.append(WORKERS)
+    if settings.sharing.captions or settings.method == "fedtextgrad":
+        places += [history.endpoint_url or history.remote, history.git]
+    parties = {_party(place) for place in places if place}
+    return sorted(party for party in parties if party and not is_loopback(party))
+
+
+def _party(place: str) -> str:
+    """Empty for a folder. On S3 it is the bucket."""
+    if place == WORKERS:
+        return place
+    if ssh := SSH_ADDRESS.match(place):
+        return ssh[1].lower()
+    host = host_of(place)
+    return f"s3://{host}" if place.startswith("s3://") else host

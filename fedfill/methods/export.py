@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
+from fedfill import incidents
 from fedfill.data.dataset import Dataset
 from fedfill.federation.run import Run
 from fedfill.methods import memory, validation
@@ -15,6 +16,7 @@ from fedfill.storage.run_folder import MODEL_FOLDER
 from fedfill.training import metrics
 from fedfill.training.classifier import Classifier
 from fedfill.training.export import save_model
+from fedfill.training.tally import Tally
 
 
 def export_model(run: Run, checkpoint: Message) -> dict[str, Any]:
@@ -22,16 +24,30 @@ def export_model(run: Run, checkpoint: Message) -> dict[str, Any]:
     classifier = run.classifier.with_weights(state.served)
     save_backbone(run, classifier)
     tallies = validation.score_now(run, {validation.SERVED: state.served})[validation.SERVED]
-    if run.data.test is not None:
-        evaluation = metrics.evaluate(classifier, run.data.test)
-    else:
-        evaluation = metrics.evaluate_counts(tallies, run.data.classes.names)
-    return evaluation.model_dump() | {
-        "scored_on": "validation" if run.data.test is None else "test",
+    tested = validation.score_at_the_end(run, state.served)
+    return final_scores(run, classifier, tested, tallies) | {
         "validation_accuracy": share_right(tally.counts for tally in tallies.values()),
         "by_client": {name: tally.counts for name, tally in tallies.items()},
         "own_models": run.data.test and _own_models(run, state, run.data.test),
     }
+
+
+def final_scores(
+    run: Run, model: Classifier, tested: dict[str, Tally], validated: dict[str, Tally]
+) -> dict[str, Any]:
+    """From `data.test`, or else the sites' test parts, or else their validation data."""
+    if run.data.test is not None:
+        return metrics.evaluate(model, run.data.test).model_dump() | {"scored_on": "test"}
+    validation.name_the_untested(run, tested)
+    if counts := tested or validated:
+        scores = metrics.evaluate_counts(counts, run.data.classes.names).model_dump()
+    else:
+        scores = metrics.unscored(run.data.classes.names)
+        incidents.report(
+            "The model is saved, but has no score: there is no data.test, and no site gave counts."
+        )
+    scored_on = "test" if tested else "validation" if validated else "nothing"
+    return scores | {"scored_on": scored_on, "rounds_scored_on": "validation"}
 
 
 def save_backbone(run: Run, classifier: Classifier) -> None:

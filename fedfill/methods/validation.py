@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from pydantic import BaseModel
 
+from fedfill import incidents
+from fedfill.exchange.listener import RefusalError
 from fedfill.federation.client import Client
 from fedfill.federation.round import Mail, Round, between_rounds
 from fedfill.federation.run import Run
@@ -16,7 +18,9 @@ from fedfill.training.tally import Tally
 
 # The occasions for it: a round's end, the warm start, and a rehearsal.
 OCCASIONS = VALIDATE, PROBE, JUDGE = "validate", "probe", "judge"
+TEST = "test"  # at the end, on the part that each site keeps from every choice
 SERVED = "served"
+MOST_MODELS = 3  # in a call, as each tells of the images that it is scored on
 MOST_JUDGES = 50
 
 # By model, then by client.
@@ -29,8 +33,10 @@ class Validated(BaseModel):
 
 def validate(client: Client, request: Message) -> Message:
     """Several models come in one request, so that all are scored on the very same images."""
-    models = {model: request.part(model) for model in request.fields["models"]}
-    if halfway := request.fields["halfway"]:
+    names, halfway = request.fields["models"], request.fields["halfway"]
+    require_few(len(names) + bool(halfway))
+    models = {model: request.part(model) for model in names}
+    if halfway:
         first, second = models.values()
         models[halfway] = blend(first, second, 0.5)
     tallies = {
@@ -38,6 +44,35 @@ def validate(client: Client, request: Message) -> Message:
         for model, weights in models.items()
     }
     return Message(fields=Validated(tallies=tallies).model_dump())
+
+
+def require_few(models: int) -> None:
+    if models > MOST_MODELS:
+        raise RefusalError("policy", f"A call may have at most {MOST_MODELS} models scored.")
+
+
+def score_test_part(client: Client, request: Message) -> Message:
+    model = client.classifier.with_weights(request.part(SERVED))
+    tallies = {SERVED: tally(model, client.test)} if client.test else {}
+    return Message(fields=Validated(tallies=tallies).model_dump())
+
+
+def testers(at: Round) -> list[str]:
+    """The sites to ask for the run's test scores, if those are to come from sites."""
+    folder = at.run.folder
+    if at.run.data.test is not None:
+        return []
+    # A client that ever kept no part has trained this model, or its parent, on what is in it now.
+    told = [folder.record().clients, *(each.holdings for each in folder.manifests())]
+    if any(held.test is None for holdings in told for held in holdings.values()):
+        return []
+    keepers = {name for name, held in folder.holdings().items() if held.test}
+    return [name for name in at.run.transport.gather(at) if name in keepers] if keepers else []
+
+
+def name_the_untested(run: Run, tested: Collection[str]) -> None:
+    if tested and (others := sorted(run.folder.holdings().keys() - set(tested))):
+        incidents.report(f"The test scores leave out {', '.join(others)}, which gave no counts.")
 
 
 def each_round(run: Run) -> bool:
@@ -82,3 +117,12 @@ def score_now(run: Run, models: Mapping[str, Weights]) -> Tallies:
         clients = run.transport.gather(at)
         offer(at, models)
         return collect(at, ask(at, clients), list(models))
+
+
+def score_at_the_end(run: Run, weights: Weights) -> dict[str, Tally]:
+    """By site, on its test part."""
+    with between_rounds(run) as at:
+        if not (sites := testers(at)):
+            return {}
+        offer(at, {SERVED: weights}, TEST)
+        return collect(at, ask(at, sites, TEST), [SERVED])[SERVED]

@@ -26,7 +26,7 @@ def pay_for_a_round(books: Books, settings: Settings, epsilon: float) -> Steps |
     count = max(1, round(settings.training.epochs / privacy.sample_rate))
     noise = _noise(epsilon, privacy.delta, privacy.sample_rate, count * planned_rounds(settings))
     steps = Steps(noise, privacy.sample_rate, count)
-    if epsilon_of([*books.steps(), steps], privacy.delta) > epsilon * (1 + 1e-9):
+    if not epsilon_of([*books.steps(), steps], privacy.delta) <= epsilon * (1 + 1e-9):  # or NaN
         return None
     books.add(Expense(steps=steps))
     return steps

@@ -3,12 +3,14 @@
 Expenses are only ever added. A repeated round pays again, as its first try may have left.
 """
 
+import hashlib
+import math
 import secrets
 from collections import Counter
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import astuple, dataclass
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from fedfill.storage.store import Store
 
@@ -38,25 +40,49 @@ class Expense(BaseModel):
     steps: Steps | None = None
     release: Release | None = None
 
+    @model_validator(mode="after")
+    def _costs_something(self) -> Self:
+        figures = [*astuple(self.steps)] if self.steps else []
+        figures += [self.release.scale] if self.release else []
+        if not figures or not all(0 < each < math.inf for each in figures):
+            raise ValueError("it records no expense")
+        return self
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
 
 @dataclass(frozen=True)
 class Books:
     folder: Store
 
     def add(self, expense: Expense) -> None:
-        key = f"{PREFIX}{secrets.token_hex(8)}.json"
-        self.folder.save(key, expense)
-        self.folder.sync(key)
+        self._keep(f"{PREFIX}{secrets.token_hex(8)}-{expense.digest()}.json", expense)
+
+    def take_up(self, other: "Books") -> None:
+        """An expense keeps its name, so it counts once however often it is taken up."""
+        for name, expense in other.expenses().items():
+            if not self.folder.exists(name):
+                self._keep(name, expense)
 
     def steps(self) -> list[Steps]:
         counts: Counter[tuple[float, float]] = Counter()
-        for steps in filter(None, (each.steps for each in self._expenses())):
+        for steps in filter(None, (each.steps for each in self.expenses().values())):
             counts[steps.noise, steps.sample_rate] += steps.count
         return [Steps(*kind, count) for kind, count in counts.items()]
 
     def releases(self) -> list[Release]:
-        return [each.release for each in self._expenses() if each.release]
+        return [each.release for each in self.expenses().values() if each.release]
 
-    def _expenses(self) -> list[Expense]:
+    def expenses(self) -> dict[str, Expense]:
         names = filter(lambda name: name.startswith(PREFIX), self.folder.names())
-        return [self.folder.load(name, Expense) for name in names]
+        expenses = {name: self.folder.load(name, Expense) for name in names}
+        for name, expense in expenses.items():
+            # The first release's names end in no digest.
+            if name.count("-") > 1 and not name.endswith(f"-{expense.digest()}.json"):
+                raise self.folder.damaged(name, "it differs from the digest in its name")
+        return expenses
+
+    def _keep(self, name: str, expense: Expense) -> None:
+        self.folder.save(name, expense)
+        self.folder.sync(name)

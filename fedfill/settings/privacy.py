@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedfill.settings.section import Count, Positive, Section
+from fedfill.settings.section import Count, Section
 
 Epsilon = Annotated[float, Field(ge=0.05, le=100)]
 Delta = Annotated[float, Field(ge=1e-12, le=0.01)]
@@ -21,7 +21,7 @@ class PrivacySettings(Section):
     """Train by DP-SGD, with GroupNorm for BatchNorm. Without it, weights are not private."""
     delta: Delta = 1e-5
     """The δ of the weights. Keep it well below one over a site's number of images."""
-    clip_norm: Positive = 1.0
+    clip_norm: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # so that float32 holds its noise
     """Longest gradient of one image."""
     sample_rate: Annotated[float, Field(ge=0.001, le=1)] = 0.1
     """Chance that an image is in a step's batch. An epoch has one over this many steps."""

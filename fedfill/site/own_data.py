@@ -2,11 +2,15 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
+from fedfill.data import lists
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset, Samples
 from fedfill.data.decoding import decode_entries
+from fedfill.data.disk_cache import cache_in
 from fedfill.data.entry import NO_DOMAIN, Entry
+from fedfill.data.files import File
 from fedfill.data.kinds import KINDS, TEXT, Kind, WrongKindError
 from fedfill.data.media import Medium
 from fedfill.data.questions import as_samples, list_questions
@@ -18,8 +22,8 @@ logger = logging.getLogger(__name__)
 
 
 class OwnData:
-    def __init__(self, source: str, skip_unreadable: bool) -> None:
-        self.source, self._skip_unreadable = source, skip_unreadable
+    def __init__(self, source: str, skip_unreadable: bool, cache: Path) -> None:
+        self.source, self._skip_unreadable, self._cache = source, skip_unreadable, cache
         self._kind, self.entries = _of_any_kind(source)
         self._questions: Samples | None = None
         self._version = _version(self.entries)
@@ -36,6 +40,13 @@ class OwnData:
             self.entries, self._version, self._decoded = entries, version, {}
             self._questions = None
         self._kind = kind
+
+    def folders(self) -> dict[str, str]:
+        """By an entry's name, the folder above its class, which is taken for a patient's."""
+        if self.source.lower().endswith(lists.SUFFIXES):  # a list names its groups itself
+            return {}
+        files = (entry for entry in self.entries if isinstance(entry.content, File))
+        return {entry.name: entry.domain for entry in files if entry.domain != NO_DOMAIN}
 
     def questions(self) -> Samples:
         if self._kind != TEXT:
@@ -63,7 +74,8 @@ class OwnData:
         entries = _without_domains(self.entries)
         try:
             known = ClassMap(names=classes)
-            return decode_entries(self.source, entries, known, medium, self._skip_unreadable)
+            with cache_in(self._cache):
+                return decode_entries(self.source, entries, known, medium, self._skip_unreadable)
         except InputError as error:
             raise RefusalError("data", str(error).replace("data.skip", "skip")) from None
 

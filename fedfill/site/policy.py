@@ -1,13 +1,15 @@
 """site.yaml: the site owner's rules. Nothing that a coordinator sends can change them."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from fedfill.settings.captions import CaptionRules
 from fedfill.settings.generation import CaptionerSettings, EndpointSettings
 from fedfill.settings.hpfl import HpflSettings
 from fedfill.settings.privacy import Delta, Epsilon, PrivacySettings
 from fedfill.settings.prompt_learning import FedMgpSettings
-from fedfill.settings.section import Count, ImportPath, NonNegative, Section, Text
+from fedfill.settings.section import Count, Fraction, ImportPath, NonNegative, Section, Text
 from fedfill.settings.speed import SpeedSettings
 
 # What a coordinator may choose among, where the site has named no model of its own.
@@ -16,18 +18,27 @@ KNOWN_CLIPS = (FedMgpSettings().model, "pocket:clip")
 KNOWN_SOLVERS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
+class SplitPolicy(Section):
+    validation: Fraction = 0.1
+    """Share, of what is not in the test part, that steers a run. It is fixed by its first use."""
+    test: Fraction = 0.2
+    """Share that only scores a run's final model. It is fixed by its first use."""
+
+
 class CaptionPolicy(CaptionRules):
-    send: bool = True
-    """Whether any caption leaves the site."""
+    send: bool = False
+    """Whether any caption, or any private style, leaves the site."""
     model: Text | None = None
     """The captioner: Hub id or folder. Without it, the run chooses BLIP or the pocket one."""
     outside_services: tuple[Text, ...] = ()
-    """Hosts, such as `api.openai.com`, that may see captions or prompts made from them."""
+    """Who else may see captions or prompts made from them: `workers`, or hosts by name."""
 
 
 class MarkerPolicy(Section):
-    send: bool = True
-    """Whether HPFL's plug-in and noised features leave the site."""
+    send: bool = False
+    """Whether HPFL's plug-in, noised features and choice of a plug-in leave the site."""
+    draws: Count = 1
+    """Times that one image's features may be noised. Each new backbone takes one."""
     least_noise: NonNegative = 1.0
     """Lowest `hpfl.noise` that they get, whatever the run asks for."""
 
@@ -40,7 +51,7 @@ class MarkerPolicy(Section):
 
 
 class LanguageModelPolicy(EndpointSettings):
-    send: bool = True
+    send: bool = False
     """Whether FedTextGrad's prompts leave the site."""
     writer: Literal["transformers", "openai"] = "transformers"
     """What answers the site's questions. An endpoint sees all of them."""
@@ -49,7 +60,13 @@ class LanguageModelPolicy(EndpointSettings):
     critic_model: Text | None = None
     """The critic. Without it, the solver."""
     outside_services: tuple[Text, ...] = ()
-    """Hosts that the coordinator may show the site's prompts to, to merge and test them."""
+    """Hosts that the coordinator may show the site's prompts to, to merge, test or keep them."""
+
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if self.writer == "openai" and not self.base_url:
+            raise ValueError("writer: openai needs base_url, such as https://api.openai.com/v1")
+        return self
 
 
 class PrivacyPolicy(Section):
@@ -61,8 +78,8 @@ class PrivacyPolicy(Section):
     """Highest δ for the weights."""
     scorer: Text | None = None
     """The CLIP model that sorts images into styles. Without it, the run chooses among two."""
-    validation_counts: bool = True
-    """Whether counts on held-back images leave the site. No ε covers them."""
+    validation_counts: bool | None = None
+    """Whether counts on validation and test images leave. Without it, only while no ε applies."""
 
     def applied_to(self, asked: PrivacySettings) -> PrivacySettings:
         def stricter(*limits: float | None) -> float | None:
@@ -91,6 +108,9 @@ class Policy(Section):
     """Where this machine has the run's own network, as `MODULE:FUNCTION`."""
     max_megabytes: Count = 2000
     """Largest message to accept."""
+    least_count: Count = 10
+    """Fewest real images that any reply may rest on."""
+    split: SplitPolicy = SplitPolicy()
     captions: CaptionPolicy = CaptionPolicy()
     speed: SpeedSettings = SpeedSettings()
     privacy: PrivacyPolicy = PrivacyPolicy()

@@ -14,6 +14,7 @@ from fedfill.hardware import choose_device
 from fedfill.progress import track
 from fedfill.report.thumbnails import thumbnail
 from fedfill.settings.generation import CaptionerSettings
+from fedfill.site.home import make_home
 from fedfill.site.policy import KNOWN_CAPTIONERS, Policy
 from fedfill.storage.store import Store
 from fedfill.synthesis.caption_filter import CaptionFilter
@@ -41,7 +42,7 @@ def preview(data: str, policy: Policy, count: int) -> list[Previewed]:
     for start in track(range(0, len(entries), BATCH_SIZE), "Captioning"):
         batch = entries[start : start + BATCH_SIZE]
         captions += captioner.caption([decode(entry.content) for entry in batch])
-    judge = caption_filter.objection if policy.captions.send else lambda _: "captions.send is false"
+    judge = caption_filter.objection
     return [Previewed(e, text, judge(text)) for e, text in zip(entries, captions, strict=True)]
 
 
@@ -51,6 +52,7 @@ def write_page(rows: list[Previewed], model: str, home: Path) -> Path:
     )
     cards = [(row, thumbnail(decode(row.entry.content))) for row in rows]
     page = pages.get_template(PREVIEW_FILE).render(cards=cards, model=model)
+    make_home(home)
     Store(home).write(PREVIEW_FILE, page.encode())
     return home / PREVIEW_FILE
 

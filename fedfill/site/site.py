@@ -1,11 +1,11 @@
 """A site's answers to calls. It runs the operations of its own fedfill, and nothing else."""
 
 import logging
+import math
 import re
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
 from pydantic import ValidationError
 
 from fedfill.cancellation import Cancellation
@@ -18,28 +18,33 @@ from fedfill.errors import InputError
 from fedfill.exchange.listener import Listener, RefusalError
 from fedfill.exchange.protocol import Call
 from fedfill.federation import inbox
-from fedfill.federation.client import Client, client_threads
+from fedfill.federation.client import Client, Limits, client_threads
 from fedfill.federation.terms import (
     JOIN,
+    REMARKS,
     RESTOCK,
     SHARED_FOLDER,
     SILENCES,
     SITES_FOLDER,
     Enrolment,
+    Remark,
     Silence,
     Terms,
 )
 from fedfill.hardware import ALL_THREADS, choose_device, use_threads
 from fedfill.methods.registry import METHODS
-from fedfill.privacy.books import Books
 from fedfill.privacy.descent import require_private_layers
+from fedfill.settings.captions import CaptionRules
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.schema import Settings
 from fedfill.site.captions import reason_for_silence
+from fedfill.site.home import make_home
 from fedfill.site.own_data import OwnData
 from fedfill.site.policy import KNOWN_CLIPS, Policy
 from fedfill.site.run_settings import settings_for
 from fedfill.site.sent_log import SentLog
+from fedfill.site.sides import Sides
+from fedfill.site.state import SiteState
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 from fedfill.synthesis.backends import Backends
@@ -49,7 +54,6 @@ from fedfill.training.blueprints import Blueprint
 from fedfill.training.classifier import Classifier
 from fedfill.training.networks import build_network
 
-BOOKS_FOLDER = "privacy"
 PLAIN_NAME = re.compile(r"[\w-]+(\.[\w-]+)?")  # timm reads others as paths or Hub addresses
 
 logger = logging.getLogger(__name__)
@@ -59,16 +63,20 @@ class Site:
     def __init__(self, name: str, data: str, policy: Policy, home: Path) -> None:
         self._name, self._policy, self._home = name, policy, home
         self._device = choose_device(policy.device)
-        self._own = OwnData(data, policy.skip_unreadable)
-        self._filter = CaptionFilter(policy.captions, self._device)
-        self._split: tuple[Samples, float, ClientData[Samples]] | None = None
+        self._state = SiteState(name)
+        self._state.take_up(home)
+        self._shares = self._state.shares(policy.split)
+        make_home(home)
+        self._own = OwnData(data, policy.skip_unreadable, home / "cache")
+        rules = policy.captions if policy.captions.send else CaptionRules()
+        self._filter = CaptionFilter(rules, self._device)
+        self._split: tuple[Samples, float | None, Sides] | None = None
         self._classifier = lru_cache(maxsize=1)(self._build_classifier)
         self._backends = lru_cache(maxsize=1)(self._build_backends)
         self._captioner = lru_cache(maxsize=1)(lambda of: TransformersCaptioner(of, self._device))
 
     def listener(self, exchange: Store) -> Listener:
         box, log = exchange / SITES_FOLDER / self._name, SentLog(self._home)
-        self._home.mkdir(parents=True, exist_ok=True)
         log.started(box.url)
         limit = self._policy.max_megabytes * 10**6
         return Listener(box, exchange / SHARED_FOLDER, self.respond, log.sending, most_bytes=limit)
@@ -79,23 +87,25 @@ class Site:
             operations = METHODS[terms.method].operations
         except (ValidationError, KeyError):
             raise RefusalError("call", "Its terms are not ones that this fedfill knows.") from None
-        state = Store(self._home) / "runs" / call.run
         if call.operation == JOIN:
-            return self._join(terms, state)
+            return self._join(terms, call)
         if call.operation == RESTOCK:
-            inbox.keep(state / inbox.INBOX, call.round, request)
+            inbox.keep(self._run_folder(call) / inbox.INBOX, call.round, request)
             return Message()
         if call.operation not in operations:
             raise RefusalError("call", f"{terms.method} has no such operation.")
-        client = self._client(terms, call.round, state)
+        client = self._client(terms, call)
         use_threads(min(client_threads(client.settings), self._policy.threads or ALL_THREADS))
         return operations[call.operation](client, request)
 
-    def _join(self, terms: Terms, state: Store) -> Message:
+    def _run_folder(self, call: Call) -> Store:
+        return Store(self._home) / "runs" / call.run
+
+    def _join(self, terms: Terms, call: Call) -> Message:
         """Whatever could go wrong with the data or the models goes wrong here, before a round."""
         blueprint = terms.blueprint
         self._own.look_again(blueprint.medium.kind if blueprint else TEXT)
-        client = self._client(terms, 0, state)
+        client = self._client(terms, call)
         if not blueprint:
             try:
                 _ = client.backends.solver, client.backends.critic
@@ -106,25 +116,56 @@ class Site:
         if silence:
             services = f" ({', '.join(terms.outside_services)})" if silence == "consent" else ""
             logger.info("%s sends no captions: %s%s.", self._name, SILENCES[silence], services)
-        told: dict[str, object] = {"domains": [], "digest": self._whole(terms).fingerprint()}
+        remarks = self._remarks(terms, client)
+        for remark in remarks:
+            logger.info("%s %s.", self._name, REMARKS[remark])
+        told: dict[str, object] = {
+            "domains": [],
+            "digest": self._whole(terms).fingerprint(),
+            "test": None if client.test is None else len(client.test),
+        }
         if self._policy.privacy.applied_to(terms.privacy).protects:
             # Either would show whether one image is there.
             told |= {"digest": "", "train": [0] * len(holdings.train)}
         enrolment = Enrolment(
             holdings=holdings.model_copy(update=told),
             count=len(client.data.train),
-            received=inbox.inventory(state / inbox.INBOX),
+            received=inbox.inventory(client.state / inbox.INBOX),
             no_captions=silence,
+            remarks=remarks,
         )
         return Message(fields=enrolment.model_dump(mode="json"))
 
-    def _client(self, terms: Terms, round_number: int, state: Store) -> Client:
+    def _remarks(self, terms: Terms, client: Client) -> list[Remark]:
+        counts, shares = self._gives_counts(terms), self._shares
+        holds: dict[Remark, object] = {
+            "own split": client.test is not None and shares.validation != terms.validation_fraction,
+            "no counts": not counts,
+            "few held back": counts and shares.validation and not len(client.data.validation),
+            "no plug-in": terms.hpfl.enabled and not self._policy.markers.send,
+        }
+        return [remark for remark in holds if holds[remark]]
+
+    def _gives_counts(self, terms: Terms) -> bool:
+        privacy = self._policy.privacy
+        if privacy.validation_counts is None:
+            return not privacy.applied_to(terms.privacy).protects
+        return privacy.validation_counts
+
+    def _client(self, terms: Terms, call: Call) -> Client:
         blueprint, settings = terms.blueprint, settings_for(terms, self._policy, self._own.source)
         network = self._classifier(blueprint) if blueprint else None
         backends = self._backends(settings.model_dump_json(), blueprint)
         captioner, _ = self._captioner_for(terms)
         backends.captioner = FilteredCaptioner(captioner, self._filter)
-        data, books = self._data(terms), Books(Store(self._home) / BOOKS_FOLDER)
+        least, sides = self._policy.least_count, self._sides(terms, call.run)
+        if len(sides.data.train) < least:
+            raise RefusalError(
+                "few",
+                f"It has {len(sides.data.train)} samples to train on, and its least_count is"
+                f" {least}. A folder above the classes is held back whole, as one patient's.",
+            )
+        sides = sides.scoring_on(least if self._gives_counts(terms) else math.inf)
         if network and settings.privacy.weights_epsilon:
             try:
                 require_private_layers(network)
@@ -135,13 +176,15 @@ class Site:
         return Client(
             network,
             self._name,
-            round_number,
-            data,
-            state,
+            call.round,
+            sides.data,
+            self._run_folder(call),
             settings,
             backends,
-            books,
+            self._state.books,
             simulated=False,
+            test=sides.test,
+            limits=Limits(least, self._policy.markers.draws),
         )
 
     def _build_backends(self, settings: str, blueprint: Blueprint | None) -> Backends:
@@ -155,13 +198,20 @@ class Site:
             return self._own.questions()
         return self._own.decoded(terms.blueprint.classes, terms.blueprint.medium)
 
-    def _data(self, terms: Terms) -> ClientData[Samples]:
-        whole, fraction = self._whole(terms), terms.validation_fraction
-        if not self._split or self._split[0] is not whole or self._split[1] != fraction:
-            data = ClientData.of(whole, fraction)
-            if not self._policy.privacy.validation_counts:
-                data = ClientData(data.train, data.validation[np.arange(0)])
-            self._split = whole, fraction, data
+    def _sides(self, terms: Terms, run: str) -> Sides:
+        whole, known = self._whole(terms), self._state.remembered()
+        if known.split is None:
+            self._state.remember(split=self._shares)
+        early = known.early_runs.get(run)
+        if run in known.early_runs and early is None:  # its coordinator has this one say
+            early = terms.validation_fraction
+            self._state.remember(early_runs=known.early_runs | {run: early})
+        if not self._split or self._split[0] is not whole or self._split[1] != early:
+            if early is None:
+                sides = Sides.of(whole, self._own.folders(), self._shares)
+            else:
+                sides = Sides(ClientData.of(whole, early), None)
+            self._split = whole, early, sides
         return self._split[2]
 
     def _build_classifier(self, blueprint: Blueprint) -> Classifier:

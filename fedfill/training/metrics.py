@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fedfill.data.dataset import Dataset
-from fedfill.errors import InputError
 from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.training.classifier import Classifier, evaluation_batch
-from fedfill.training.tally import Tally
+from fedfill.training.tally import NO_ANSWER, Tally
 
 _cores = ThreadPoolExecutor(ALL_THREADS)
 
@@ -57,18 +57,25 @@ def evaluate_logits(logits: torch.Tensor, data: Dataset, classes: Sequence[str])
 
 def evaluate_counts(by_site: Mapping[str, Tally], classes: Sequence[str]) -> Evaluation:
     """Each site stands for a domain. Counts cannot give an AUROC."""
-    if not by_site:
-        raise InputError(
-            "The model is saved, but cannot be scored: there is no data.test, and no site that"
-            " holds images back has answered. Repeat the command once one is up."
-        )
     unknown = [None] * len(classes)
     by_domain = {name: _scores(each, classes, unknown) for name, each in by_site.items()}
     return _evaluation(_scores(Tally.total(by_site.values()), classes, unknown), by_domain)
 
 
+def unscored(classes: Sequence[str]) -> dict[str, Any]:
+    """An evaluation's entries, where there is nothing to make one from."""
+    unseen = ClassScores(count=0, recall=None, precision=None, auroc=None).model_dump()
+    empty = {"count": 0, "by_class": dict.fromkeys(classes, unseen), "by_domain": {}}
+    return dict.fromkeys(Evaluation.model_fields) | empty
+
+
+def answers(logits: torch.Tensor) -> torch.Tensor:
+    """A model whose logits are not finite gives none."""
+    return logits.argmax(1).where(logits.isfinite().all(1), NO_ANSWER)
+
+
 def tally(classifier: Classifier, data: Dataset) -> Tally:
-    predicted = classifier.logits(data.pixels).argmax(1).numpy()
+    predicted = answers(classifier.logits(data.pixels)).numpy()
     return Tally.of(predicted, data.labels, len(classifier.blueprint.classes))
 
 
@@ -80,7 +87,7 @@ def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
 
     def predict(start: int) -> torch.Tensor:
         use_threads(1)
-        return classifier.logits(data.pixels[start : start + size]).argmax(1)
+        return answers(classifier.logits(data.pixels[start : start + size]))
 
     predicted = torch.cat(list(_cores.map(predict, range(0, len(data), size))))
     return Tally.of(predicted.numpy(), data.labels, len(classifier.blueprint.classes))
@@ -91,7 +98,8 @@ def score(
 ) -> Scores:
     from sklearn.metrics import roc_auc_score  # slow to load, and sites never need it
 
-    counts = Tally.of(probabilities.argmax(1), labels, len(classes))
+    predicted = np.where(probabilities.any(1), probabilities.argmax(1), NO_ANSWER)
+    counts = Tally.of(predicted, labels, len(classes))
     aurocs = [
         roc_auc_score(labels == index, probabilities[:, index]) if 0 < seen < len(labels) else None
         for index, seen in enumerate(counts.seen)

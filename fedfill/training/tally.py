@@ -1,4 +1,4 @@
-"""Counts of right and wrong answers: all that leaves a client of its validation images."""
+"""Counts of right and wrong answers: all that leaves a client of its held-back images."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Self
@@ -6,6 +6,8 @@ from typing import Annotated, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
+
+NO_ANSWER = -1  # in place of a class
 
 Counts = list[Annotated[int, Field(ge=0, le=10**9)]]
 
@@ -19,7 +21,7 @@ class Tally(BaseModel):
 
     @classmethod
     def of(cls, predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int) -> Self:
-        columns = (labels, labels[predicted == labels], predicted)
+        columns = (labels, labels[predicted == labels], predicted[predicted != NO_ANSWER])
         seen, right, claimed = (np.bincount(each, minlength=classes).tolist() for each in columns)
         return cls(seen=seen, right=right, claimed=claimed)
 

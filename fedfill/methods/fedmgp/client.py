@@ -1,5 +1,7 @@
 """A client's side of FedMGP. Its prompts are kept by round, and the server says which counts."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -9,7 +11,8 @@ from fedfill.data.dataset import Dataset
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.federation.client import Client
 from fedfill.methods.fedmgp import rules
-from fedfill.methods.fedmgp.records import INITIAL, SLOTS, Examined, Sharing, Trained
+from fedfill.methods.fedmgp.records import INITIAL, OWN, SLOTS, Examined, Sharing, Trained
+from fedfill.methods.validation import SERVED, Validated
 from fedfill.seeds import derive_seed
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import KEPT_FOLDER, MODEL_FOLDER
@@ -17,6 +20,8 @@ from fedfill.training.batches import shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
 from fedfill.training.export import save_model
+from fedfill.training.metrics import tally
+from fedfill.training.networks import build_network
 from fedfill.training.prompted_clip import PromptedClip
 from fedfill.training.tally import Tally
 
@@ -25,7 +30,7 @@ SCORING_BATCH = 32  # each image passes once for every group
 
 def train(client: Client, request: Message) -> Message:
     settings, data = client.settings.fedmgp, _shots(client)
-    if not len(data):
+    if len(data) < client.limits.least_count:  # the run's shots and classes may leave few
         return Message(fields=Trained(count=0).model_dump())
     prompts, lost = own_prompts(client, request)
     classifier = client.classifier.with_weights(prompts)
@@ -66,6 +71,26 @@ def examine(client: Client, request: Message) -> Message:
         images = test["pixels"].numpy(), test["labels"].numpy()
         examined.test = tally_by_halves(classifier, *images, _base_classes(client))
     return Message(fields=examined.model_dump())
+
+
+def score_test_part(client: Client, request: Message) -> Message:
+    """The global prompts among all classes, and the client's own among the base classes."""
+    tallies = {}
+    if client.test:
+        shared = with_groups(client.classifier, request.part(SLOTS) or request.part(INITIAL))
+        own = client.classifier.with_weights(own_prompts(client, request)[0])
+        tallies = {SERVED: tally(shared, client.test), OWN: _on_base(client, own, client.test)}
+    return Message(fields=Validated(tallies=tallies).model_dump())
+
+
+def variant(classifier: Classifier, **changes: Any) -> Classifier:
+    blueprint, device = classifier.blueprint.model_copy(update=changes), classifier.device
+    return Classifier(blueprint, build_network(blueprint, pretrained=False).to(device), device)
+
+
+def with_groups(classifier: Classifier, prompts: Weights) -> Classifier:
+    """With these prompts, however many groups they are."""
+    return variant(classifier, groups=len(next(iter(prompts.values())))).with_weights(prompts)
 
 
 def own_prompts(client: Client, request: Message) -> tuple[Weights, bool]:
@@ -124,7 +149,8 @@ def _descend(client: Client, classifier: Classifier, data: Dataset) -> float | N
             alike = torch.stack([rules.likeness(each, settings.penalty) for each in prompted])
             descent.step(loss + weight * alike.mean())
     cosine = torch.stack([rules.likeness(each.detach(), "cosine") for each in prompted]).mean()
-    return float(cosine) if settings.groups > 1 and cosine.isfinite() else None
+    told = settings.groups > 1 and len(rows) >= client.limits.least_count
+    return float(cosine) if told and cosine.isfinite() else None
 
 
 def _shots(client: Client) -> Dataset:
@@ -137,8 +163,13 @@ def _shots(client: Client) -> Dataset:
 
 
 def _held_back(client: Client, classifier: Classifier) -> Tally:
-    data, base = client.data.validation, _base_classes(client)
-    data = data[data.labels < base]
+    return _on_base(client, classifier, client.data.validation)
+
+
+def _on_base(client: Client, classifier: Classifier, data: Dataset) -> Tally:
+    base = _base_classes(client)
+    among = data.labels < base
+    data = data[among & (among.sum() >= client.limits.least_count)]
     return tally_by_halves(classifier, data.pixels, data.labels, base)
 
 

@@ -10,17 +10,17 @@ import torch
 
 from fedfill.federation.round import Round, between_rounds
 from fedfill.federation.run import Run
+from fedfill.methods import validation
+from fedfill.methods.export import final_scores
 from fedfill.methods.fedmgp import rules
-from fedfill.methods.fedmgp.client import tally_by_halves
-from fedfill.methods.fedmgp.records import EXAMINE, Details, Examined, State
+from fedfill.methods.fedmgp.client import tally_by_halves, variant, with_groups
+from fedfill.methods.fedmgp.records import EXAMINE, OWN, Details, Examined, State
+from fedfill.methods.validation import SERVED
 from fedfill.storage.message import Message, as_part
 from fedfill.storage.records import share_right
 from fedfill.storage.run_folder import CLIENTS_FOLDER, MODEL_FOLDER
 from fedfill.storage.slugs import slug
-from fedfill.training import metrics
-from fedfill.training.classifier import Classifier
 from fedfill.training.export import save_model
-from fedfill.training.networks import build_network
 from fedfill.training.tally import Tally
 
 TEST_BYTES_PER_CALL = 200_000_000
@@ -28,26 +28,24 @@ FIGURES = ("local", "base", "novel", "cm")
 
 
 def export(run: Run, checkpoint: Message) -> dict[str, Any]:
-    state, test = State.from_message(checkpoint), run.data.test
-    shared = _global_model(run, state)
+    state = State.from_message(checkpoint)
+    # Where nothing was shared, the global prompts are the first ones.
+    shared = with_groups(run.classifier, state.slots or state.initial)
     save_model(shared, run.folder / MODEL_FOLDER)
     with between_rounds(run) as at:
         held_back, tested = _examine(at, state)
+        at_sites = _test_at_sites(at, state)
     _collect_personal_models(run)
     held_back = {name: tally for name, tally in held_back.items() if any(tally.seen)}
-    if test is not None:
-        evaluation = metrics.evaluate(shared, test)
-    else:
-        evaluation = metrics.evaluate_counts(held_back, run.data.classes.names)
     figures = _figures(run, tested)
-    if not tested and held_back:
-        figures["local"] = fmean(tally.accuracy for tally in held_back.values())
+    own = [tally for tally in (at_sites[OWN] or held_back).values() if any(tally.seen)]
+    if not tested and own:
+        figures["local"] = fmean(tally.accuracy for tally in own)
     uploads = [Details(**each.details).values_uploaded for each in run.folder.manifests()]
     return {
-        **evaluation.model_dump(),
+        **final_scores(run, shared, at_sites[SERVED], held_back),
         **figures,
         **{f"zero_shot_{name}": value for name, value in _zero_shot(run, tested).items()},
-        "scored_on": "validation" if test is None else "test",
         "validation_accuracy": share_right(tally.counts for tally in held_back.values()),
         "by_client": {name: tally.counts for name, tally in held_back.items()},
         "values_uploaded_per_round": fmean(uploads),
@@ -56,15 +54,14 @@ def export(run: Run, checkpoint: Message) -> dict[str, Any]:
     }
 
 
-def _variant(run: Run, **changes: Any) -> Classifier:
-    blueprint, device = run.classifier.blueprint.model_copy(update=changes), run.classifier.device
-    return Classifier(blueprint, build_network(blueprint, pretrained=False).to(device), device)
-
-
-def _global_model(run: Run, state: State) -> Classifier:
-    """Its groups are the slots. Where nothing was shared, they are the first prompts."""
-    prompts = state.slots or state.initial
-    return _variant(run, groups=len(next(iter(prompts.values())))).with_weights(prompts)
+def _test_at_sites(at: Round, state: State) -> validation.Tallies:
+    found: validation.Tallies = {SERVED: {}, OWN: {}}
+    sites = validation.testers(at)
+    requests = {name: at.post(f"prompts/{slug(name)}", state.for_client(name)) for name in sites}
+    replies = at.call(validation.TEST, requests)
+    for model in found:
+        found |= validation.collect(at, replies, [model])
+    return found
 
 
 def _examine(at: Round, state: State) -> tuple[dict[str, Tally], dict[str, Tally]]:
@@ -109,7 +106,7 @@ def _collect_personal_models(run: Run) -> None:
 def _zero_shot(run: Run, clients: Collection[str]) -> dict[str, float | None]:
     if run.data.test is None:
         return dict.fromkeys(FIGURES)
-    plain = _variant(run, groups=1, modalities="visual")
+    plain = variant(run.classifier, groups=1, modalities="visual")
     plain.network.visual = None  # type: ignore[assignment]
     base = run.settings.fedmgp.base_classes(len(run.data.classes))
     tally = tally_by_halves(plain, run.data.test.pixels, run.data.test.labels, base)

@@ -11,6 +11,7 @@ from fedfill.training.tally import Tally
 
 TRAIN, ADOPT, EXAMINE = "train", "adopt", "examine"
 SLOTS, INITIAL = "slots", "initial"
+OWN = "own"  # a client's prompts, beside the global ones
 
 Modality = Literal["text", "visual"]
 Cosines = Annotated[list[Annotated[float, Field(ge=-1.001, le=1.001)]], Field(max_length=64)]

@@ -11,6 +11,7 @@ from fedfill.federation.client import Client
 from fedfill.methods.fedtextgrad.quoting import is_phrase, quotes
 from fedfill.methods.fedtextgrad.records import Step, Trained, Validated
 from fedfill.methods.fedtextgrad.tutor import Tutor
+from fedfill.methods.validation import require_few
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import CACHE_FOLDER
 from fedfill.synthesis.chat import Account, OutOfTokensError
@@ -49,10 +50,22 @@ def step(
 
 
 def validate(client: Client, request: Message) -> Message:
-    """All three prompts count on the same questions. The cache has the older two's replies."""
-    tutor, questions = _tutor(client, request), list(client.data.validation.entries)
+    """The cache has the older two prompts' replies."""
+    return _score(client, _tutor(client, request), request, list(client.data.validation.entries))
+
+
+def score_test_part(client: Client, request: Message) -> Message:
+    account = Account.open(client.state / CACHE_FOLDER / "tests", 0, request.fields["allowance"])
+    tutor = Tutor(client.settings, client.backends, account)
+    return _score(client, tutor, request, list(client.test.entries) if client.test else [])
+
+
+def _score(client: Client, tutor: Tutor, request: Message, questions: list[Entry]) -> Message:
+    """All three prompts count on the same questions."""
+    require_few(len(request.fields["prompts"]))
     attempts = [tutor.solve_some(prompt, questions) for prompt in request.fields["prompts"]]
-    seen = min(map(len, attempts))
+    if (seen := min(map(len, attempts))) < client.limits.least_count:  # the allowance may be small
+        seen = 0
     initial, best, latest = (sum(each.right for each in own[:seen]) for own in attempts)
     reply = Validated(right=(initial, best, latest), seen=seen, used=tutor.account.tally())
     return Message(fields=reply.model_dump())

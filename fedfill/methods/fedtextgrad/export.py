@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from fedfill.data.entry import Entry
+from fedfill.federation.round import between_rounds
 from fedfill.federation.run import Run
-from fedfill.methods.fedtextgrad.records import EVERYONE, Details, Exported, State
+from fedfill.methods import validation
+from fedfill.methods.fedtextgrad.records import EVERYONE, Details, Exported, State, Validated
 from fedfill.methods.fedtextgrad.steps import total
 from fedfill.methods.fedtextgrad.tutor import Tutor
 from fedfill.methods.generation.spending import spending_by_round
 from fedfill.storage.message import Message
 from fedfill.storage.records import share_right
 from fedfill.storage.run_folder import CACHE_FOLDER, MODEL_FOLDER
+from fedfill.storage.slugs import slug
 from fedfill.synthesis.budget import Spending
 from fedfill.synthesis.chat import Account
 from fedfill.training.export import BLUEPRINT_FILE, PROMPT_FILE
@@ -41,8 +44,10 @@ def export(run: Run, checkpoint: Message) -> dict[str, Any]:
     spent = spending_by_round(run.folder, 1)[len(rounds)]
     # The cache counts all that tests have ever bought as round 0's.
     account = Account.open(run.folder / CACHE_FOLDER / "tests", 0, spent.tokens_left(settings))
-    scores = _on_validation(run, rounds) | _on_test(run, state, account)
-    used = total([*(each.writing for each in rounds), account.tally()])
+    at_sites = _test_at_sites(run, state, account.allowance)
+    scores = _on_validation(run, rounds) | _on_test(run, state, account) | _of_sites(run, at_sites)
+    tallies = [*(each.writing for each in rounds), *(each.used for each in at_sites.values())]
+    used = total([*tallies, account.tally()])
     steps = Counter(step for each in rounds for own in each.steps.values() for step in own)
     budget = spent.exhausted(settings)
     return scores | {
@@ -66,7 +71,7 @@ def _on_validation(run: Run, rounds: Sequence[Details]) -> dict[str, Any]:
     last = next((each for each in reversed(rounds) if each.best_validation), Details())
     best, initial = last.best_validation, last.initial_validation
     return {
-        "scored_on": "validation",
+        "scored_on": "validation" if best else "nothing",
         "count": sum(seen for _, seen in best.values()),
         "accuracy": share_right(best.values()),
         "initial_accuracy": share_right(initial.values()),
@@ -104,6 +109,39 @@ def _on_test(run: Run, state: State, account: Account) -> dict[str, Any]:
         "gain_interval": paired_interval((best - initial).tolist()),
         "by_domain": {
             t: {"accuracy": fmean(s), "count": len(s)} for t, s in sorted(by_task.items())
+        },
+    }
+
+
+def _test_at_sites(run: Run, state: State, tokens: int | None) -> dict[str, Validated]:
+    with between_rounds(run) as at:
+        sites, requests = validation.testers(at), {}
+        for name, line in zip(sites, map(state.line_of, sites), strict=True):
+            prompts = [state.initial, line.best, line.latest]
+            request = Message(
+                {}, {"prompts": prompts, "allowance": tokens and tokens // len(sites)}
+            )
+            requests[name] = at.post(f"candidates/{slug(name)}", request)
+        replies = at.call(validation.TEST, requests)
+        return {name: Validated(**at.read(key).fields) for name, key in sorted(replies.items())}
+
+
+def _of_sites(run: Run, replies: dict[str, Validated]) -> dict[str, Any]:
+    """Counts cannot pair the answers, so they give no interval for the gain."""
+    if not (counts := {name: own for name, own in replies.items() if own.seen}):
+        return {}
+    validation.name_the_untested(run, counts)
+    count = sum(own.seen for own in counts.values())
+    initial, best, last = np.sum([own.right for own in counts.values()], axis=0) / count
+    return {
+        "scored_on": "test",
+        "count": count,
+        "accuracy": best,
+        "initial_accuracy": initial,
+        "last_accuracy": last,
+        "accuracy_interval": wilson_interval(best, count),
+        "by_domain": {
+            n: {"accuracy": own.right[1] / own.seen, "count": own.seen} for n, own in counts.items()
         },
     }
 

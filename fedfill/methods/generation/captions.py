@@ -46,9 +46,11 @@ def ask_for_captions(at: Round, clients: Collection[str], own_updates: Mail | No
 
 def summarise(client: Client, own_update: Message) -> Message:
     """Without weights in the request, each class's image is picked at random."""
-    real = client.data.train
     if epsilon := client.settings.privacy.captions_epsilon:
         return Message(fields=_private_summary(client, epsilon).model_dump())
+    # A caption speaks for its class, so that must have the least count.
+    real = client.data.train
+    real = real[np.bincount(real.labels)[real.labels] >= client.limits.least_count]
     if not len(real):
         return Message(fields={"captions": []})
     losses = np.random.default_rng(client.seed("captions")).random(len(real), np.float32)

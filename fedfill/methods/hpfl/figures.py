@@ -48,8 +48,9 @@ class Figures(BaseModel):
         if not (row := self.test or self.validation):
             return f"The store has {self.count} plug-ins, which no client has scored."
         prior = "" if row.gfl_prior is None else f", {row.gfl_prior:.1%} with a re-estimated prior"
+        part = "test" if self.test else "validation"
         return (
-            f"On batches from one client, the plug-in chosen among {self.count} scores"
+            f"On {part} batches from one client, the plug-in chosen among {self.count} scores"
             f" {row.gfl_pm:.1%}, and the client's own {row.pfl_pm:.1%}. The global head scores"
             f" {row.gfl_gm:.1%}{prior}."
         )
