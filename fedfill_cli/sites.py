@@ -150,7 +150,7 @@ def _mailboxes(address: str) -> "Store":
 def _preview(data: str, policy: Policy, count: int, home: Path) -> None:
     from fedfill.site import preview
 
-    rows, model = preview.preview(data, policy, count), preview.captioner_of(policy)
+    rows, model = preview.preview(data, policy, count, home), preview.captioner_of(policy)
     show_table(
         ("image", "caption", "held back because it"),
         ((row.entry.name, row.caption, row.objection or "") for row in rows),

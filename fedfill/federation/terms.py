@@ -40,7 +40,7 @@ Remark = Literal["own split", "no counts", "few held back", "no plug-in"]
 REMARKS: dict[Remark, str] = {
     "own split": "holds back its own split.validation, not data.validation_fraction",
     "no counts": "scores no model, unless its policy sets privacy.validation_counts to true",
-    "few held back": "has fewer validation samples than its least_count, and scores nothing on them",
+    "few held back": "has fewer validation samples than its least_count, so they score no model",
     "no plug-in": "takes no part in HPFL, unless its policy sets markers.send",
 }
 

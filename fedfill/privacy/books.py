@@ -3,7 +3,6 @@
 Expenses are only ever added. A repeated round pays again, as its first try may have left.
 """
 
-import hashlib
 import math
 import secrets
 from collections import Counter
@@ -48,16 +47,13 @@ class Expense(BaseModel):
             raise ValueError("it records no expense")
         return self
 
-    def digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
-
 
 @dataclass(frozen=True)
 class Books:
     folder: Store
 
     def add(self, expense: Expense) -> None:
-        self._keep(f"{PREFIX}{secrets.token_hex(8)}-{expense.digest()}.json", expense)
+        self._keep(f"{PREFIX}{secrets.token_hex(8)}.json", expense)
 
     def take_up(self, other: "Books") -> None:
         """An expense keeps its name, so it counts once however often it is taken up."""
@@ -76,12 +72,7 @@ class Books:
 
     def expenses(self) -> dict[str, Expense]:
         names = filter(lambda name: name.startswith(PREFIX), self.folder.names())
-        expenses = {name: self.folder.load(name, Expense) for name in names}
-        for name, expense in expenses.items():
-            # The first release's names end in no digest.
-            if name.count("-") > 1 and not name.endswith(f"-{expense.digest()}.json"):
-                raise self.folder.damaged(name, "it differs from the digest in its name")
-        return expenses
+        return {name: self.folder.load(name, Expense) for name in names}
 
     def _keep(self, name: str, expense: Expense) -> None:
         self.folder.save(name, expense)

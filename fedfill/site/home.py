@@ -4,6 +4,8 @@ from pathlib import Path
 
 from fedfill.errors import InputError
 
+CACHE_FOLDER = "cache"
+
 
 def make_home(home: Path) -> None:
     """Only its owner can read it, and Git takes nothing from it."""

@@ -4,17 +4,16 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from fedfill.data import lists
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset, Samples
 from fedfill.data.decoding import decode_entries
 from fedfill.data.disk_cache import cache_in
-from fedfill.data.entry import NO_DOMAIN, Entry
-from fedfill.data.files import File
+from fedfill.data.entry import NO_DOMAIN, Entry, patient_key
 from fedfill.data.kinds import KINDS, TEXT, Kind, WrongKindError
 from fedfill.data.media import Medium
 from fedfill.data.questions import as_samples, list_questions
 from fedfill.data.sources import list_entries
+from fedfill.data.upper_folders import has_upper_folders
 from fedfill.errors import InputError, bullets, suggest
 from fedfill.exchange.listener import RefusalError
 
@@ -24,7 +23,8 @@ logger = logging.getLogger(__name__)
 class OwnData:
     def __init__(self, source: str, skip_unreadable: bool, cache: Path) -> None:
         self.source, self._skip_unreadable, self._cache = source, skip_unreadable, cache
-        self._kind, self.entries = _of_any_kind(source)
+        with cache_in(cache):
+            self._kind, self.entries = _of_any_kind(source)
         self._questions: Samples | None = None
         self._version = _version(self.entries)
         self._decoded: dict[tuple[tuple[str, ...], Medium], Dataset] = {}
@@ -32,7 +32,8 @@ class OwnData:
     def look_again(self, kind: Kind) -> None:
         """Take up files that were added, changed or removed."""
         try:
-            entries = _list(self.source, kind)
+            with cache_in(self._cache):
+                entries = _list(self.source, kind)
             version = _version(entries)
         except (InputError, OSError) as error:
             raise RefusalError("data", str(error)) from None
@@ -43,10 +44,9 @@ class OwnData:
 
     def folders(self) -> dict[str, str]:
         """By an entry's name, the folder above its class, which is taken for a patient's."""
-        if self.source.lower().endswith(lists.SUFFIXES):  # a list names its groups itself
+        if self._kind == TEXT or not has_upper_folders(self.source, self.entries):
             return {}
-        files = (entry for entry in self.entries if isinstance(entry.content, File))
-        return {entry.name: entry.domain for entry in files if entry.domain != NO_DOMAIN}
+        return {entry.name: patient_key(entry.domain) for entry in self.entries}
 
     def questions(self) -> Samples:
         if self._kind != TEXT:

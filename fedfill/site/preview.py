@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedfill.data.disk_cache import cache_in
 from fedfill.data.entry import Entry, UnreadableError
 from fedfill.data.images import decode
 from fedfill.data.sources import list_entries
@@ -14,7 +15,7 @@ from fedfill.hardware import choose_device
 from fedfill.progress import track
 from fedfill.report.thumbnails import thumbnail
 from fedfill.settings.generation import CaptionerSettings
-from fedfill.site.home import make_home
+from fedfill.site.home import CACHE_FOLDER, make_home
 from fedfill.site.policy import KNOWN_CAPTIONERS, Policy
 from fedfill.storage.store import Store
 from fedfill.synthesis.caption_filter import CaptionFilter
@@ -34,16 +35,20 @@ def captioner_of(policy: Policy) -> str:
     return policy.captions.model or KNOWN_CAPTIONERS[0]
 
 
-def preview(data: str, policy: Policy, count: int) -> list[Previewed]:
-    entries, device = _across_classes(list_entries(data))[:count], choose_device(policy.device)
+def preview(data: str, policy: Policy, count: int, home: Path) -> list[Previewed]:
+    make_home(home)
+    with cache_in(home / CACHE_FOLDER):
+        entries, device = _across_classes(list_entries(data))[:count], choose_device(policy.device)
     captioner = TransformersCaptioner(CaptionerSettings(model=captioner_of(policy)), device)
     caption_filter, captions = CaptionFilter(policy.captions, device), []
     entries = [entry for entry in entries if _readable(entry, policy.skip_unreadable)]
     for start in track(range(0, len(entries), BATCH_SIZE), "Captioning"):
         batch = entries[start : start + BATCH_SIZE]
         captions += captioner.caption([decode(entry.content) for entry in batch])
-    judge = caption_filter.objection
-    return [Previewed(e, text, judge(text)) for e, text in zip(entries, captions, strict=True)]
+    return [
+        Previewed(e, text, caption_filter.objection(text))
+        for e, text in zip(entries, captions, strict=True)
+    ]
 
 
 def write_page(rows: list[Previewed], model: str, home: Path) -> Path:
@@ -52,7 +57,6 @@ def write_page(rows: list[Previewed], model: str, home: Path) -> Path:
     )
     cards = [(row, thumbnail(decode(row.entry.content))) for row in rows]
     page = pages.get_template(PREVIEW_FILE).render(cards=cards, model=model)
-    make_home(home)
     Store(home).write(PREVIEW_FILE, page.encode())
     return home / PREVIEW_FILE
 

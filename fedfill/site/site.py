@@ -38,7 +38,7 @@ from fedfill.settings.captions import CaptionRules
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.settings.schema import Settings
 from fedfill.site.captions import reason_for_silence
-from fedfill.site.home import make_home
+from fedfill.site.home import CACHE_FOLDER, make_home
 from fedfill.site.own_data import OwnData
 from fedfill.site.policy import KNOWN_CLIPS, Policy
 from fedfill.site.run_settings import settings_for
@@ -67,7 +67,7 @@ class Site:
         self._state.take_up(home)
         self._shares = self._state.shares(policy.split)
         make_home(home)
-        self._own = OwnData(data, policy.skip_unreadable, home / "cache")
+        self._own = OwnData(data, policy.skip_unreadable, home / CACHE_FOLDER)
         rules = policy.captions if policy.captions.send else CaptionRules()
         self._filter = CaptionFilter(rules, self._device)
         self._split: tuple[Samples, float | None, Sides] | None = None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fedfill import incidents
 from fedfill.federation.round import Mail, Outcome, Round
+from fedfill.methods.bounding import FAR, Gauge, shorten_wild
 from fedfill.methods.fedmgp.records import ADOPT, SLOTS, TRAIN, Details, Examined, State, Trained
 from fedfill.methods.screening import screen
 from fedfill.storage.message import Message, as_part
@@ -29,10 +30,12 @@ def aggregate(at: Round, updates: Mail) -> str:
         details = Details(clients={n: Trained(**at.read(key).fields) for n, key in usable.items()})
         details.values_uploaded = len(usable) * sum(slots.numel() for slots in first.values())
         if usable and settings.fedmgp.slots:
-            sent = [(at.read(usable[n]).tensors, each.count) for n, each in details.clients.items()]
-            state = replace(
-                state, slots=robust.combine(sent, state.slots or first, settings.server)
-            )
+            start = state.slots or first
+            bounded = usable | shorten_wild(at, usable, start, [Gauge.of(start, start, FAR)])
+            sent = [
+                (at.read(bounded[n]).tensors, each.count) for n, each in details.clients.items()
+            ]
+            state = replace(state, slots=robust.combine(sent, start, settings.server))
         for name in (name for name, each in details.clients.items() if each.memory_lost):
             incidents.report(f"{name} had lost its own prompts, and began again from the first.")
         state = replace(state, remembered=state.remembered | dict.fromkeys(usable, at.number))

@@ -88,7 +88,7 @@ class PlugInStore:
     def put(self, name: str, plug_in: PlugIn, made_from: str = "") -> None:
         if name not in self.index.plug_ins and len(self.index.plug_ins) >= MOST_PLUG_INS:
             raise InputError(f"A store may have {MOST_PLUG_INS:,} plug-ins.")
-        content = plug_in.to_message().to_bytes()
+        content = plug_in.to_message().sealed()
         self._files.write(
             file := f"{hashlib.sha256(content).hexdigest()[:16]}.safetensors", content
         )
