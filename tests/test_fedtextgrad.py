@@ -265,8 +265,8 @@ def test_a_site_scores_the_prompt_on_its_test_part_and_rewrites_from_enough_ques
     summary, held = run.summary(), run.holdings()["chalk"]
     assert (summary["scored_on"], summary["count"]) == ("test", held.test)
     assert summary["by_client"]["chalk"][1] == held.validation != held.test
-    critique = next(ask.user for ask in model.asks if ask.system == tutor.CRITIC)
-    assert critique.count("What is the sum") == 10
+    lessons = next(ask.user for ask in model.asks if ask.system == tutor.WRITER)
+    assert lessons.count("What is the sum") == 10
 
 
 def test_an_endpoint_gets_concurrent_requests_and_its_faults_are_named(tmp_path):
