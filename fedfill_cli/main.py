@@ -20,10 +20,12 @@ from fedfill_cli import (
     serve,
     sites,
     terminal,
+    verify,
 )
 
 BAD_INPUT = 2
 SYSTEM_FAILURE = 1
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Federated learning on skewed data, with the gaps filled by generated images.",
@@ -42,6 +44,7 @@ for command in (
     compare.compare,
     run.report,
     run.fork,
+    verify.verify,
     serve.serve,
     serve.promotions,
     serve.rollback,
@@ -93,6 +96,10 @@ def main() -> None:
     terminal.set_up()
     try:
         app(prog_name="fedfill")
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:  # Typer's answer to Ctrl-C
+            terminal.complain("Interrupted. Finished work is kept, and the same command goes on.")
+        raise
     except InputError as error:
         terminal.complain(str(error), error.detail)
         sys.exit(BAD_INPUT)

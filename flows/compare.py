@@ -13,6 +13,7 @@ from fedfill.comparison.yardstick import zero_shot_accuracy
 from fedfill.errors import InputError
 from fedfill.federation.admission import open_run
 from fedfill.methods.registry import METHODS
+from fedfill.storage.damage import require_intact
 from fedfill.storage.run_folder import REPORT_FILE, RunFolder
 from fedfill.storage.store import Store
 from flows.run import execute
@@ -30,6 +31,7 @@ def compare_flow(out: str) -> None:
         folder, settings = RunFolder(f"{out}/{trial.key}"), trial.settings
         logger.info("Run %d of %d: %s", count, len(trials), folder.url)
         if folder.exists(REPORT_FILE) and folder.settings() == settings and _is_over(folder):
+            require_intact(folder)
             continue
         try:
             with open_run(settings, METHODS[settings.method], folder.url, set_aside=False) as run:

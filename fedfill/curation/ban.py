@@ -10,6 +10,7 @@ from fedfill.inspection.catalog import Catalog
 from fedfill.pool.bans import Ban, prompt_digest, read_bans
 from fedfill.pool.ledger import Ledger
 from fedfill.pool.stock import drawn_from
+from fedfill.storage.damage import require_intact
 from fedfill.storage.run_folder import BANS_FOLDER
 
 
@@ -17,6 +18,7 @@ def ban(catalog: Catalog, images: Sequence[str], prompt: str | None, reason: str
     """Return the ban, which lists the images that it covers so far."""
     if not images and not prompt:
         raise InputError("Nothing to ban: give the ids of images, or a prompt.")
+    require_intact(catalog.folder, "pool/", "rounds/", "bans/", "purges/")
     folder, ids = catalog.folder, catalog.find(images)["id"].tolist()
     digest = prompt_digest(prompt) if prompt else None
     if digest:

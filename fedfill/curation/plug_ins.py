@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
+from fedfill.curation.repair import require_sound
 from fedfill.data.sources import tidy_name
 from fedfill.errors import InputError, require_known
 from fedfill.inference import read_labelled
@@ -56,6 +57,8 @@ def _changing(path: str, device: torch.device) -> Iterator[PlugInStore]:
             " To change them by hand, copy the model's folder elsewhere."
         )
     with sole_writer(run if in_run else folder):
+        if in_run:
+            require_sound(run)
         yield (store := open_store(path, device))
         store.publish(store.index.settings)
         if in_run and run.finished():

@@ -1,46 +1,101 @@
-"""Verifying a run, and repairing it from its history."""
+"""Putting a run's files back from its history."""
+
+from collections.abc import Iterable
 
 from fedfill.curation.traces import erase_copies
 from fedfill.pool.bans import erased_files
-from fedfill.pool.versions import GROWING
 from fedfill.progress import track
 from fedfill.report.page import write_report
+from fedfill.storage.damage import (
+    find_faults,
+    history_faults,
+    older_checkpoints,
+    purged_names,
+    recorded_files,
+    refuse,
+)
 from fedfill.storage.history.objects import md5
+from fedfill.storage.history.pairing import claim_history, own_history
 from fedfill.storage.history.repository import History
 from fedfill.storage.run_folder import (
     CHECKPOINT_FILE,
+    DAMAGED_FOLDER,
     MANIFEST_FILE,
     PURGES_FOLDER,
     REPORT_FILE,
     RunFolder,
+    now,
     round_file,
 )
 
 
 def require_sound(folder: RunFolder) -> None:
-    for key in (*folder.files("rounds"), *folder.files("pool")):
-        folder.read_intact(key)
+    """Before recording or erasing: check the folder, and every version in its history."""
+    history = own_history(folder)
+    refuse(folder, find_faults(folder, history) + history_faults(folder, history))
+    claim_history(folder)
 
 
 def restore(folder: RunFolder, history: History) -> list[str]:
-    """Bring the folder into line with its history, and return the files that were written."""
-    ahead = folder.rounds_done() > history.rounds()
-    listing, erased, written = dict(history.version().listing), erased_files(folder), []
-    if (checkpoint := listing.pop(CHECKPOINT_FILE, None)) and not ahead:
-        listing[round_file(history.rounds(), CHECKPOINT_FILE)] = checkpoint
-    # A manifest makes its round count, so those come last.
-    for path in track(sorted(listing, key=lambda p: (p.endswith(MANIFEST_FILE), p)), "Pulling"):
-        content = folder.read(path) if folder.exists(path) else None
-        if content is not None and md5(content) == listing[path]:
-            history.objects.put(content)  # in case it is the history's copy that is damaged
-        elif listing[path] not in erased and (
-            content is None or not ahead or path.startswith(GROWING)
-        ):
-            folder.write(path, history.fetch(listing[path], path))
-            written.append(path)
-    if any(path.startswith(PURGES_FOLDER) for path in written):
+    """Bring the folder up to its history's latest version, and return the files written."""
+    folder.make_private()
+    mender = Mender(folder, history)
+    if folder.rounds_reached() > history.rounds():  # what it has changed since is kept
+        faulty = {fault.path for fault in find_faults(folder, history)}
+        listing = {
+            key: name for key, name in recorded_files(folder, history).items() if key in faulty
+        }
+    else:
+        listing = history.version().listing
+        if checkpoint := listing.pop(CHECKPOINT_FILE, None):
+            listing[round_file(history.rounds(), CHECKPOINT_FILE)] = checkpoint
+    listing = older_checkpoints(folder, history) | listing
+    written = [
+        key for key in track(in_order(listing), "Pulling") if mender.put_back(key, listing[key])
+    ]
+    for fault in (faults := find_faults(folder, history)):
+        if fault.expendable:
+            mender.set_aside(fault.path)
+    if any(key.startswith(PURGES_FOLDER) for key in written):
+        folder.remove(DAMAGED_FOLDER)
         erase_copies(folder)
         history.forget(erased_files(folder))
+    refuse(folder, faults)
     if folder.finished() and (written or not folder.exists(REPORT_FILE)):
         write_report(folder)
     return written
+
+
+def in_order(keys: Iterable[str]) -> list[str]:
+    """A manifest makes its round count, so those come last."""
+    return sorted(keys, key=lambda key: (key.endswith(MANIFEST_FILE), key))
+
+
+class Mender:
+    """What it replaces goes to damaged/TIME/, unless the history has it or a purge erased it."""
+
+    def __init__(self, folder: RunFolder, history: History) -> None:
+        self._folder, self._history, self._erased = folder, history, purged_names(folder)
+        self.aside = folder / DAMAGED_FOLDER / now()
+
+    def put_back(self, key: str, name: str) -> bool:
+        """Return whether the file had to be written."""
+        if self._folder.exists(key) and md5(content := self._folder.read(key)) == name:
+            self._history.objects.put(content)  # in case the history's copy is the damaged one
+            return False
+        if name in self._erased:
+            return False
+        content = self._history.fetch(name, key)
+        self._keep(key)
+        self._folder.write(key, content)
+        return True
+
+    def set_aside(self, key: str) -> None:
+        self._keep(key)
+        self._folder.discard(key)
+
+    def _keep(self, key: str) -> None:
+        if self._folder.exists(key):
+            name = md5(content := self._folder.read(key))
+            if name not in self._erased and self._history.objects.get(name) is None:
+                self.aside.write(key, content)

@@ -2,22 +2,37 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 from fedfill.errors import InputError, bullets
 from fedfill.federation import loading
 from fedfill.federation.fork import Fork
+from fedfill.federation.inbox import INBOX
 from fedfill.federation.run import Method, Run, Start
-from fedfill.settings import Settings
-from fedfill.settings.layers import flatten
+from fedfill.pool.versions import secure_checkpoints
+from fedfill.settings import Settings, validate
+from fedfill.settings.layers import fields, flatten
+from fedfill.storage.damage import Fault, find_faults, recorded_files, refuse
+from fedfill.storage.history.pairing import claim_history, own_history
 from fedfill.storage.history.repository import require_git
 from fedfill.storage.lock import sole_writer
 from fedfill.storage.records import RunRecord
-from fedfill.storage.run_folder import RUN_FILE, SETTINGS_FILE, STINTS_FOLDER, RunFolder
-
-EARLIER_FOLDER = "earlier"
+from fedfill.storage.run_folder import (
+    CLIENTS_FOLDER,
+    HISTORY_FOLDER,
+    INSPECTION_FOLDER,
+    PROMOTED_FOLDER,
+    RUN_FILE,
+    SETTINGS_FILE,
+    STINTS_FOLDER,
+    SUMMARY_FILE,
+    RunFolder,
+    read_settings,
+)
+from fedfill.storage.store import DamagedError
 
 # These do not shape the rounds. Data counts by its content, so it may move.
 FREE_SECTIONS = {"sites", "hpfl", "promotion", "scorer", "history", "sharing", "dask"}
@@ -27,6 +42,7 @@ FREE_SETTINGS = {
     "prompts.api_key_env", "prompts.timeout", "prompts.price_per_million_tokens",
     "generator.api_key_env", "generator.timeout", "generator.price_per_image",
     "generator.queue", "generator.concurrency", "generator.batch_size", "speed.compile",
+    "clients.quorum",
 }  # fmt: skip
 
 logger = logging.getLogger(__name__)
@@ -45,24 +61,39 @@ def open_run(
         raise InputError(f"{folder.url} belongs to `fedfill serve`. Use that, or fork the run.")
     _check_fork(folder, settings, fork)
     with sole_writer(folder) as confirm:
+        is_forking = bool(fork) and (not folder.exists(RUN_FILE) or _half_forked(folder))
+        faults: list[Fault] = []
+        if not set_aside and not is_forking:
+            faults = _require_resumable(folder, SETTINGS_FILE)
+        stored = None if is_forking else _earlier_settings(folder)
+        changes = _changed_settings(folder, stored, settings, method)
         if not set_aside:
-            _refuse(folder, _changed_settings(folder, settings, method))  # before the slow loading
+            _refuse(folder, changes)  # before the slow loading
         workshop = loading.load(settings, method)
         record = loading.prepare(workshop, fork.point if fork else None)
-        changes = _changed_settings(folder, settings, method) + _changed_inputs(folder, record)
+        changes += _changed_inputs(folder, record)
         if not set_aside:
             _refuse(folder, changes)
         elif changes or (folder.exists(RUN_FILE) and folder.record().code != record.code):
             _move_aside(folder, changes or ["fedfill's code"])
-        if fork and not folder.rounds_done():
+        else:
+            faults = _require_resumable(folder, SETTINGS_FILE)
+        _tidy(folder, faults)
+        if fork and is_forking:
             fork.start(folder, settings, record)
         with loading.running(workshop, record, folder, confirm, Start()) as run:
             yield run
 
 
+def make_ready(folder: RunFolder) -> None:
+    """Under the lock, before building on whatever the folder holds."""
+    _tidy(folder, _require_resumable(folder))
+
+
 def destination(out: str | Path, settings: Settings) -> RunFolder:
     folder = RunFolder.at(out)
-    if Path(folder.url).is_file() or (folder.names() and not folder.exists(RUN_FILE)):
+    is_run = folder.exists(RUN_FILE) or folder.has_traces_of_a_run()
+    if Path(folder.url).is_file() or (folder.names() and not is_run):
         raise InputError(
             f"{folder.url} holds other files than a run's. Choose a new or empty folder."
         )
@@ -77,33 +108,91 @@ def _check_fork(folder: RunFolder, settings: Settings, fork: Fork | None) -> Non
     begun = folder.record() if folder.exists(RUN_FILE) else None
     if fork:
         fork.check(settings)
-        if begun and begun.forked_from != fork.point:
+        if (begun or folder.names()) and folder.record().forked_from != fork.point:
             raise InputError(
                 f"{folder.url} holds another run, which is left as it is. Change --out."
             )
-    elif begun and begun.forked_from and not folder.rounds_done():
+    elif begun and _half_forked(folder):
         raise InputError(f"The fork in {folder.url} was interrupted. Repeat `fedfill fork`.")
 
 
-def _changed_settings(folder: RunFolder, settings: Settings, method: Method) -> list[str]:
-    if not folder.exists(SETTINGS_FILE):
+def _half_forked(folder: RunFolder) -> bool:
+    """Round 1's manifest is the last file that a fork copies."""
+    point = folder.record().forked_from
+    went_on = folder.has_traces_of_a_run() or folder.exists(SUMMARY_FILE)
+    return bool(point and not went_on and folder.rounds_reached() <= point.round)
+
+
+def _require_resumable(folder: RunFolder, *replaced: str) -> list[Fault]:
+    """Return the faults that the run gets over, as it writes those files anew.
+
+    Of the `replaced` files, the history must have a copy to compare the new ones with.
+    """
+    history = own_history(folder)
+    faults = find_faults(folder, history)
+    known = recorded_files(folder, history).keys() & replaced if faults else set()
+
+    def is_rewritten(fault: Fault) -> bool:
+        is_promoted = fault.path.startswith(f"{PROMOTED_FOLDER}/")
+        return fault == Fault(SUMMARY_FILE) or fault.path in known or is_promoted
+
+    refuse(folder, filterfalse(is_rewritten, faults))
+    return faults
+
+
+def _tidy(folder: RunFolder, faults: list[Fault]) -> None:
+    claim_history(folder)
+    secure_checkpoints(folder)
+    parcels = [key for key in folder.files(CLIENTS_FOLDER) if f"/{INBOX}/" in key]
+    unchecked = [key for key in parcels if not folder.seal_of(key)]  # the first release's
+    for key in (*unchecked, *(fault.path for fault in faults if fault.expendable)):
+        folder.discard(key)
+    for fault in faults:
+        logger.info("%s, and is made again.", fault.in_words())
+
+
+def _earlier_settings(folder: RunFolder) -> dict[str, Any] | None:
+    """The history's copy stands in for a file that is lost, damaged or edited."""
+    history = own_history(folder)
+    if not (faults := find_faults(folder, history, SETTINGS_FILE)):
+        return folder.stored_settings() if folder.exists(SETTINGS_FILE) else None
+    if not (name := recorded_files(folder, history).get(SETTINGS_FILE)):
+        refuse(folder, faults)
+    return read_settings(history.fetch(str(name), SETTINGS_FILE), SETTINGS_FILE)
+
+
+def _changed_settings(
+    folder: RunFolder, stored: dict[str, Any] | None, settings: Settings, method: Method
+) -> list[str]:
+    if stored is None:
         return []
-    earlier = folder.settings()
+    earlier = validate(stored)
     unread = FREE_SECTIONS | (method.unread(earlier) & method.unread(settings))
     before, now = (flatten(each.model_dump(exclude=unread)) for each in (earlier, settings))
+    keys = (before.keys() | now.keys()) - FREE_SETTINGS
+    changed = sorted(key for key in keys if before.get(key) != now.get(key))
+    # A run from before a setting existed may be given it.
+    later = [name for name, _ in fields() if not _has(stored, name)]
     changes = [
         f"{key} was {before.get(key)}, and is now {now.get(key)}"
-        for key in sorted((before.keys() | now.keys()) - FREE_SETTINGS)
-        if before.get(key) != now.get(key)
+        for key in changed
+        if not any(f"{key}.".startswith(f"{name}.") for name in later)
     ]
-    if (done := folder.rounds_done()) > settings.rounds:
+    if (done := folder.whole_rounds()) > settings.rounds:
         changes.append(f"rounds is {settings.rounds}, but {done} are already done")
+    if changed and not changes:
+        logger.info("The run is older than these settings, and takes them: %s.", ", ".join(changed))
     return changes
 
 
+def _has(values: Any, name: str) -> bool:
+    first, _, rest = name.partition(".")
+    return isinstance(values, dict) and first in values and (not rest or _has(values[first], rest))
+
+
 def _changed_inputs(folder: RunFolder, record: RunRecord) -> list[str]:
-    if not folder.exists(RUN_FILE):
-        return []
+    if not set(folder.names()) - {HISTORY_FOLDER, INSPECTION_FOLDER}:  # DVC leaves these behind
+        return ["only a history was left of it"] if folder.has_traces_of_a_run() else []
     before = folder.record()
     changes = [
         f"the {name} changed"
@@ -125,8 +214,8 @@ def _refuse(folder: RunFolder, changes: list[str]) -> None:
 def _move_aside(folder: RunFolder, changes: list[str]) -> None:
     if folder.s3:
         _refuse(folder, changes)  # S3 cannot move a folder in one step
-    out = Path(folder.url)
-    target = out.parent / EARLIER_FOLDER / f"{out.name}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
-    target.parent.mkdir(exist_ok=True)
-    out.rename(target)
+    target = folder.place_aside(f"{folder.url} holds another run")
+    with suppress(DamagedError):  # a damaged run moves as it is
+        claim_history(folder)
+    Path(folder.url).rename(target)
     logger.warning("Starting anew. The earlier run is now %s. Changed:%s", target, bullets(changes))

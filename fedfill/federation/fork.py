@@ -7,6 +7,8 @@ from fedfill.errors import InputError
 from fedfill.pool.ledger import Ledger
 from fedfill.pool.versions import checkpoint
 from fedfill.settings import Settings
+from fedfill.storage.damage import find_faults, refuse, round_of
+from fedfill.storage.history.pairing import own_history
 from fedfill.storage.records import ForkPoint, RunRecord
 from fedfill.storage.run_folder import (
     BANS_FOLDER,
@@ -31,7 +33,9 @@ class Fork:
         return ForkPoint(run=self.parent.name, round=self.round)
 
     def check(self, settings: Settings) -> None:
-        self.parent.require_round(self.round)
+        self._require_intact()
+        if not 1 <= self.round <= self.parent.whole_rounds():
+            self.parent.require_round(self.round)
         if settings.rounds < self.round:
             raise InputError(f"rounds is {settings.rounds}, but the fork starts at {self.round}.")
         if network_of(settings) != network_of(self.parent.settings()):
@@ -48,11 +52,19 @@ class Fork:
         if record.classes.names != self.parent.record().classes.names:
             raise InputError("A fork must have the classes of its parent, in the same order.")
         state = checkpoint(self.parent, self.round)
+        folder.make_private()
         folder.save(RUN_FILE, record)
         folder.save_settings(settings)
         folder.write(round_file(self.round, CHECKPOINT_FILE), state)
         for path in filter(self.parent.exists, self._inherited()):
-            folder.write(path, self.parent.read(path))
+            folder.write(path, self.parent.read_intact(path))
+
+    def _require_intact(self) -> None:
+        """Without a history to repair them from, a fork is the way past damaged later rounds."""
+        faults = find_faults(self.parent, history := own_history(self.parent))
+        if not history.git.head():
+            faults = [fault for fault in faults if round_of(fault.path) <= self.round]
+        refuse(self.parent, faults)
 
     def _inherited(self) -> list[str]:
         """Bans count as far as they had taken effect by then. A purge always does."""

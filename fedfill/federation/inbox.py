@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedfill.data.pixel_view import PixelView
 from fedfill.federation.client import Client
 from fedfill.storage.message import Message
-from fedfill.storage.store import Store
+from fedfill.storage.store import DamagedError, Store
 
 INBOX = "received"
 
@@ -33,6 +33,7 @@ def keep(inbox: Store, round_number: int, parcel: Message) -> None:
 
 def inventory(inbox: Store) -> dict[int, list[str]]:
     """By round, the ids of the images."""
+    _drop_damaged(inbox)
     names = inbox.names()
     return {int(name.partition(".")[0]): Message.read(inbox, name).fields["ids"] for name in names}
 
@@ -43,7 +44,7 @@ def training_images(
     """The client's real images, then all that it received in earlier rounds and may still use."""
     inbox = client.state / INBOX
     inbox.remove(parcel_name(client.round))  # from a try of this round that never counted
-    parcels = [parcel.tensors for parcel in discard(inbox, set(withdrawn))]
+    parcels = [parcel.tensors for parcel in _without(inbox, set(withdrawn))]
     real = client.data.train
     if not parcels:
         return real.pixels, real.labels
@@ -53,8 +54,22 @@ def training_images(
     )
 
 
-def discard(inbox: Store, unwanted: Collection[str]) -> list[Message]:
-    """Delete these images for good, and return the parcels that are left."""
+def discard(inbox: Store, unwanted: Collection[str]) -> None:
+    """Delete these images for good."""
+    _drop_damaged(inbox)
+    _without(inbox, unwanted)
+
+
+def _drop_damaged(inbox: Store) -> None:
+    """The coordinator sends again whatever a client lacks when it joins."""
+    for name in inbox.names():
+        try:
+            Message.read(inbox, name)
+        except DamagedError:
+            inbox.discard(name)
+
+
+def _without(inbox: Store, unwanted: Collection[str]) -> list[Message]:
     parcels = []
     for name in inbox.names():
         parcel = Message.read(inbox, name)

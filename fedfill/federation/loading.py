@@ -66,11 +66,12 @@ def running(
     workshop: Workshop, record: RunRecord, folder: RunFolder, confirm: Confirm, start: Start
 ) -> Iterator[Run]:
     """Begin or resume in a folder whose lock is held."""
+    folder.make_private()
     if not folder.exists(RUN_FILE):
         folder.save(RUN_FILE, record)
     held = HeldFolder(folder, confirm)
     held.save_settings(workshop.settings)
-    if workshop.network:  # so that every pool opens as a table
+    if workshop.network and not held.exists(pool_file(0)):  # so that every pool opens as a table
         write_samples(held, 0, [], workshop.settings.data.kind)
     done = held.rounds_done()
     if held.round(done + 1).files():

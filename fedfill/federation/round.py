@@ -176,6 +176,7 @@ class Round:
             **dict(outcome) | {"details": details | outcome.details},
             seconds=time.time() - opening.started,
             seconds_by_step=desk.seconds,
+            checkpoint=self.files.seal_of(CHECKPOINT_FILE),
             pool=change.model_copy(update={**curation, "size": size}),
             holdings=self.run.transport.news(),
             privacy=dict(sorted(desk.privacy.items())),

@@ -78,7 +78,8 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
     if catalog.round(number) == catalog.latest:
         found = {flag: images["id"][images[flag]].tolist() for flag in FLAGS}
         with suppress(PermissionError):
-            catalog.folder.save(FLAGS_FILE, Flags(round=catalog.latest, images=found))
+            flags = Flags(run=catalog.record.id, round=catalog.latest, images=found)
+            catalog.folder.save(FLAGS_FILE, flags)
     return Audit(summary, _by_class(images, vectors), images)
 
 

@@ -13,7 +13,7 @@ from fedfill.inspection.flags import flagged
 from fedfill.pool.bans import erased_images, prompt_digest, read_bans
 from fedfill.pool.ledger import Ledger
 from fedfill.pool.samples import SCHEMAS, Sample, SampleKey, read_samples, read_table
-from fedfill.storage.run_folder import RunFolder
+from fedfill.storage.run_folder import RunFolder, pool_file
 
 CHUNK = 500
 
@@ -98,7 +98,12 @@ class Catalog:
         for each in range(1, number + 1):
             ledger.apply(change := self._change(each))
             if change.added:
-                tables.append(self._table(each))
+                tables.append(table := self._table(each))
+                if (
+                    set(table["id"].to_pylist()) - self._erased
+                    != change.added.keys() - self._erased
+                ):
+                    raise self.folder.damaged(pool_file(each), "Its manifest lists other images.")
         frame = pa.concat_tables(tables).to_pandas().astype({"steps": "Int64", "size": "Int64"})
         frame = frame[~frame["id"].isin(self._erased)]
         lives = [ledger.lives[each] for each in frame["id"].tolist()]

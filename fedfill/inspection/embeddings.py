@@ -13,6 +13,7 @@ from fedfill.inspection.catalog import Catalog, chunks
 from fedfill.progress import track
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import INSPECTION_FOLDER
+from fedfill.storage.store import DamagedError
 from fedfill.synthesis.scorer import ClipScorer, Vectors
 
 
@@ -26,7 +27,8 @@ class Embeddings:
         self._store = catalog.folder / INSPECTION_FOLDER / f"clip-{self.scorer.revision}"
         self._known: dict[str, Vectors] = {}
         for name in self._store.names():
-            self._learn(Message.read(self._store, name))
+            with suppress(DamagedError):  # its images are embedded again
+                self._learn(Message.read(self._store, name))
 
     def of(self, frame: pd.DataFrame) -> Vectors:
         with self._in_use:

@@ -19,12 +19,14 @@ FLAGS = {
 
 class Flags(BaseModel):
     format: Literal[1] = 1
+    run: str = ""  # its id, as `dvc checkout` can put another run around inspection/
     round: int
     images: dict[str, list[str]]  # by flag
 
 
 def last_audit(folder: RunFolder) -> Flags | None:
-    return folder.load(FLAGS_FILE, Flags) if folder.exists(FLAGS_FILE) else None
+    audit = folder.load(FLAGS_FILE, Flags) if folder.exists(FLAGS_FILE) else None
+    return audit if audit and audit.run in ("", folder.record().id) else None
 
 
 def flagged(folder: RunFolder, flag: str) -> list[str]:

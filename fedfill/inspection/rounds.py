@@ -4,7 +4,9 @@ import pandas as pd
 
 from fedfill.pool.bans import erased_images
 from fedfill.pool.versions import kept_checkpoints
-from fedfill.storage.history.repository import History, tag
+from fedfill.storage.damage import require_intact
+from fedfill.storage.history.pairing import own_history
+from fedfill.storage.history.repository import tag
 from fedfill.storage.run_folder import RunFolder
 
 COLUMNS = ["round", "tag", "images", "added", "reused", "removed", "accuracy", "checkpoint"]
@@ -12,7 +14,9 @@ COLUMNS = ["round", "tag", "images", "added", "reused", "removed", "accuracy", "
 
 def list_versions(folder: RunFolder) -> pd.DataFrame:
     """Purged images count in no version. `tag` is empty where the history lacks the round."""
-    tags, kept = History(folder).git.tags(), kept_checkpoints(folder)
+    require_intact(folder, "rounds/", "purges/")
+    history = own_history(folder)
+    tags, kept = history.git.tags(), kept_checkpoints(folder, history)
     erased, members, rows = erased_images(folder), set[str](), []
     for manifest in folder.manifests():
         change, number = manifest.pool, manifest.round

@@ -2,9 +2,10 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -57,6 +58,8 @@ SCHEMAS = {
     )
     for kind, more in ((IMAGE, {}), (AUDIO, {"seconds": pa.float64(), "manner": pa.struct(MANNER)}))
 }
+
+_INTACT: set[object] = set()
 
 
 class Sample(Origin, Order):
@@ -163,9 +166,20 @@ def _opened(folder: RunFolder, number: int) -> Iterator[pq.ParquetFile]:
     key = pool_file(number)
     try:
         with folder.open(key) as stream:
+            _check_seal(folder, key, stream)
             file = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
             if (file.schema_arrow.metadata or {}).get(b"fedfill.format") != FORMAT:
                 raise folder.damaged(key, "another program wrote it, or a newer fedfill")
             yield file
     except (pa.ArrowException, OSError) as error:
         raise folder.damaged(key, error) from None
+
+
+def _check_seal(folder: RunFolder, key: str, stream: BinaryIO) -> None:
+    """Rounds and pages read a few rows at a time, so a file on disk is read whole only once."""
+    about = None if folder.s3 else os.fstat(stream.fileno())
+    state = about and (folder.url, key, about.st_ino, about.st_size, about.st_ctime_ns)
+    if state not in _INTACT:
+        if seal.is_broken(stream.read()):
+            raise folder.damaged(key, seal.BROKEN)
+        _INTACT.update([state] if state else [])

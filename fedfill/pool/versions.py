@@ -3,16 +3,20 @@
 import json
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from fedfill.errors import InputError
 from fedfill.pool.bans import erased_images
 from fedfill.pool.ledger import Ledger
 from fedfill.settings.sharing import HistorySettings
+from fedfill.storage.damage import model_faults, refuse, round_of
 from fedfill.storage.history.objects import Listing
+from fedfill.storage.history.pairing import is_foreign, own_history
 from fedfill.storage.history.repository import History, Version, tag
 from fedfill.storage.run_folder import (
     BANS_FOLDER,
+    BLUEPRINT_FILE,
     CHECKPOINT_FILE,
     CLIENTS_FOLDER,
     MANIFEST_FILE,
@@ -31,7 +35,7 @@ from fedfill.storage.run_folder import (
     pool_file,
     round_file,
 )
-from fedfill.storage.store import PARTIAL
+from fedfill.storage.store import PARTIAL, DamagedError
 
 # A run only ever adds files to what the history holds of these.
 GROWING = ("pool/", "rounds/", f"{STINTS_FOLDER}/", f"{CLIENTS_FOLDER}/")
@@ -40,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 
 def keep_versions(folder: RunFolder, settings: HistorySettings, best: int | None = None) -> None:
-    """For a run in progress, which a failure here must not stop.
+    """For a run in progress, which damage stops, and a locked history or a full disk does not.
 
     The folder keeps the checkpoints of the latest and of the `best` round.
     """
@@ -51,33 +55,51 @@ def keep_versions(folder: RunFolder, settings: HistorySettings, best: int | None
                 record(folder, history)
                 if settings.keep_checkpoints:
                     history.expire_checkpoints(settings.keep_checkpoints)
+    except DamagedError:
+        raise
     except (InputError, OSError) as error:
-        logger.warning("The history is behind, and will catch up later. %s", error)
+        logger.warning(
+            "The history is behind. The folder keeps every checkpoint until it has caught up. %s",
+            error,
+        )
         return
-    older = set(range(1, folder.rounds_done())) - {best}
-    keys = {round_file(number, CHECKPOINT_FILE) for number in older}
+    done = folder.rounds_done()
+    if done and not settings.enabled:  # it is about to be the only one
+        folder.read_intact(round_file(done, CHECKPOINT_FILE))
+    keys = {round_file(number, CHECKPOINT_FILE) for number in set(range(1, done)) - {best}}
     # On S3 one listing is quicker than many requests, and on a disk it is the other way round.
     for key in keys & set(folder.files("rounds")) if folder.s3 else keys:
         folder.discard(key)
 
 
-def record(folder: RunFolder, history: History) -> None:
-    """Add a version for each new round, and one more for whatever has happened since the last."""
-    done, recorded = folder.rounds_done(), history.rounds()
-    if not done or done < recorded:
-        return
+def record(folder: RunFolder, history: History, found: Mapping[int, str] | None = None) -> None:
+    """Add a version for each new round, and one more for whatever has happened since the last.
+
+    `found` names, by round, checkpoints that are among the history's files already.
+    """
+    recorded, done = history.rounds(), folder.rounds_done()
     latest = history.version() if recorded else Version({}, [])
+    if recorded and is_foreign(folder, history, latest.listing):
+        raise DamagedError(f"{history.place.url} is another run's. Repeat the command.")
+    if done < recorded:
+        raise folder.missing(round_file(done + 1, MANIFEST_FILE))
+    if not done:
+        return
     ledger, erased = Ledger(), erased_images(folder)
     standing, versions = _store(folder, history, _standing(folder)), []
     for number in range(recorded + 1, done + 1):
-        new = [pool_file(0), pool_file(number)]
-        new += [round_file(number, name) for name in (MANIFEST_FILE, PROMPTS_FILE)]
+        new = [round_file(number, MANIFEST_FILE)]
+        new += [pool_file(number)] if folder.manifest(number).pool.added else []
+        others = {pool_file(0), pool_file(number), round_file(number, PROMPTS_FILE)}
+        new += filter(folder.exists, sorted(others - {*new, *latest.listing}))
         if folder.exists(CLIENTS_FOLDER):
             kept = folder.kept_by(folder.manifest(number).cohort)
             new += [key for key in kept if key not in latest.listing]
         listing = _only(latest.listing, *GROWING) | _store(folder, history, new) | standing
-        for name in _store(folder, history, [round_file(number, CHECKPOINT_FILE)]).values():
-            listing[CHECKPOINT_FILE] = name
+        if folder.exists(key := round_file(number, CHECKPOINT_FILE)):
+            listing[CHECKPOINT_FILE] = history.objects.put(folder.read_intact(key))
+        elif found and found.get(number):
+            listing[CHECKPOINT_FILE] = found[number]
         members = [m.id for m in ledger.advance(folder, number).pool() if m.id not in erased]
         versions.append((tag(number), latest := Version(listing, members)))
     history.add(versions)
@@ -85,6 +107,9 @@ def record(folder: RunFolder, history: History) -> None:
     results = [SUMMARY_FILE, *_inside(folder, MODEL_FOLDER)] if folder.finished() else []
     results += [key for key in _inside(folder, STINTS_FOLDER) if key not in latest.listing]
     results += _inside(folder, PROMOTED_FOLDER)
+    for key in (key for key in results if key.endswith(f"/{BLUEPRINT_FILE}")):
+        start = key.removesuffix(BLUEPRINT_FILE)
+        refuse(folder, [fault.inside(start) for fault in model_faults(folder / start)])
     listing = _only(latest.listing, *GROWING, CHECKPOINT_FILE)
     listing |= standing | _store(folder, history, results)
     if listing != latest.listing:
@@ -106,20 +131,27 @@ def _subject(folder: RunFolder, history: History, listing: Listing, latest: Vers
 
 def checkpoint(folder: RunFolder, number: int) -> bytes:
     if folder.exists(key := round_file(number, CHECKPOINT_FILE)):
-        return folder.read(key)
-    history = History(folder)
+        return folder.read_intact(key)
+    history = own_history(folder)
     name = history.checkpoints().get(number)
     if name and (name in history.objects or history.remotes):
         return history.fetch(name, f"the checkpoint of round {number}")
-    kept = ", ".join(map(str, kept_checkpoints(folder))) or "none"
+    kept = ", ".join(map(str, kept_checkpoints(folder, history))) or "none"
     raise InputError(
         f"The checkpoint of round {number} was not kept. Rounds that have one: {kept}."
     )
 
 
-def kept_checkpoints(folder: RunFolder) -> list[int]:
-    """The rounds whose checkpoint is on this machine."""
+def secure_checkpoints(folder: RunFolder) -> None:
+    """The next round deletes those in the folder, so the history's copies must be whole."""
     history = History(folder)
+    for key in folder.files("rounds") if history.git.head() else ():
+        if key.endswith(f"/{CHECKPOINT_FILE}") and round_of(key) <= history.rounds():
+            history.objects.put(folder.read_intact(key))
+
+
+def kept_checkpoints(folder: RunFolder, history: History) -> list[int]:
+    """The rounds whose checkpoint is on this machine."""
     stored = {n for n, name in history.checkpoints().items() if name in history.objects}
     rounds = range(1, folder.rounds_done() + 1)
     return [n for n in rounds if n in stored or folder.exists(round_file(n, CHECKPOINT_FILE))]
@@ -139,4 +171,4 @@ def _only(listing: Listing, *starts: str) -> Listing:
 
 
 def _store(folder: RunFolder, history: History, paths: list[str]) -> Listing:
-    return {path: history.objects.put(folder.read(path)) for path in paths if folder.exists(path)}
+    return {path: history.objects.put(folder.read_intact(path)) for path in paths}

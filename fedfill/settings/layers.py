@@ -126,6 +126,8 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         raise InputError(f"{origin} is not valid YAML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply.") from None
 
 
 def dump_yaml(values: Layer) -> str:

@@ -1,5 +1,6 @@
 """One writer at a time."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -40,5 +41,8 @@ def sole_writer(run: Store) -> AbstractContextManager[Confirm]:
 def lock_of(run: Store, purpose: str) -> Store:
     if run.s3:
         return run / f".{purpose}"  # the keys may reach nothing beside the folder
+    parent = Path(run.url).parent
+    if parent.exists() and not os.access(parent, os.W_OK):
+        return run / f".{purpose}"  # as with a mounted volume, which then cannot be moved either
     # A local folder may be moved, or be a DVC output, while its lock holds.
-    return Store(Path(run.url).with_name(f".{run.name}.{purpose}"))
+    return Store(parent / f".{run.name}.{purpose}")

@@ -74,6 +74,7 @@ class RoundRecord(BaseModel):
     bytes_up: int | None = None
     peak_memory: int | None = None  # of the coordinator, with its simulated clients, in bytes
     peak_gpu_memory: int | None = None
+    checkpoint: str | None = None  # its seal, by which a repair finds it among the history's files
     pool: PoolChange
     details: dict[str, Any] = {}  # the method's own
 

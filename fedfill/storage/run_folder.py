@@ -1,6 +1,11 @@
 """The layout of a run folder."""
 
+import logging
+import os
+import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +17,7 @@ from fedfill.storage.lock import Confirm
 from fedfill.storage.records import RoundRecord, RunRecord
 from fedfill.storage.seal import sealed_json, sealed_yaml
 from fedfill.storage.slugs import slug
-from fedfill.storage.store import Store
+from fedfill.storage.store import DamagedError, Store
 
 RUN_FILE = "run.json"
 SETTINGS_FILE = "settings.yaml"
@@ -23,6 +28,10 @@ PROMPTS_FILE = "prompts.json"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 VERDICT_FILE = "verdict.json"
 MODEL_FOLDER = "model"
+WEIGHTS_FILE = "model.safetensors"
+BLUEPRINT_FILE = "model.json"
+WEIGHTS_DIGEST = "weights_sha256"  # a key in it
+PROMPT_FILE = "prompt.txt"  # in place of the weights, where the model is a text
 PLUG_INS_FOLDER = "plugins"  # inside a model's folder
 PLUG_INS_INDEX = "index.json"
 BANS_FOLDER = "bans"
@@ -35,6 +44,36 @@ HISTORY_FOLDER = "history"
 INSPECTION_FOLDER = "inspection"
 STINTS_FOLDER = "stints"
 PROMOTED_FOLDER = "promoted"
+EARLIER_FOLDER = "earlier"  # beside the run folder
+
+logger = logging.getLogger(__name__)
+
+
+def now() -> str:
+    """For the name of something that is set aside."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+
+
+def make_private(folder: Path) -> None:
+    """Keep captions and pictures from other accounts, and out of any Git repository around them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ignore = folder / ".gitignore"
+    # Once it has been closed, its owner may open it to a group.
+    if folder.stat().st_mode & (0o007 if ignore.exists() else 0o077):
+        try:
+            folder.chmod(0o700)
+        except PermissionError:
+            logger.warning("%s is another account's, and is not closed to others.", folder)
+    if not ignore.exists():
+        ignore.write_text("*\n")
+
+
+def read_settings(content: bytes, origin: str) -> dict[str, Any]:
+    """A stored settings.yaml, which lacks the settings that came after its release."""
+    values = parse_yaml(content, origin)
+    if not isinstance(values, dict) or not values.keys() >= {"rounds", "training", "history"}:
+        raise InputError("It does not hold a run's settings.")
+    return values
 
 
 def pool_file(round_number: int) -> str:
@@ -53,12 +92,38 @@ class RunFolder(Store):
         return folder
 
     def record(self) -> RunRecord:
-        if not self.exists(RUN_FILE):
+        if not self.exists(RUN_FILE) and not self.has_traces_of_a_run():
             raise InputError(f"{self.url} is not a run folder: it has no {RUN_FILE}.")
         return self.load(RUN_FILE, RunRecord)
 
+    def has_traces_of_a_run(self) -> bool:
+        return any(map(self.exists, (round_file(1, MANIFEST_FILE), f"{HISTORY_FOLDER}/.dvc")))
+
+    @property
+    def repair_command(self) -> str:
+        return f"fedfill verify {shlex.quote(self.url)} --repair"
+
+    def make_private(self) -> None:
+        if not self.s3:
+            make_private(Path(self.url))
+
+    def place_aside(self, why: str) -> Path:
+        """A new name in earlier/, beside the folder."""
+        earlier = Path(self.url).with_name(EARLIER_FOLDER)
+        if self.s3 or not os.access(earlier if earlier.exists() else earlier.parent, os.W_OK):
+            raise InputError(f"{why}, and nothing can be set aside beside it. Move it away.")
+        make_private(earlier)
+        return earlier / f"{self.name}-{now()}"
+
     def settings(self) -> Settings:
-        return validate(parse_yaml(self.read(SETTINGS_FILE), f"{self.url}/{SETTINGS_FILE}"))
+        return validate(self.stored_settings())
+
+    def stored_settings(self) -> dict[str, Any]:
+        content = self.read_intact(SETTINGS_FILE)
+        try:
+            return read_settings(content, SETTINGS_FILE)
+        except InputError as error:
+            raise self.damaged(SETTINGS_FILE, error) from None
 
     def save_settings(self, settings: Settings) -> None:
         self.write(SETTINGS_FILE, sealed_yaml(dump_yaml(settings.model_dump(mode="json"))))
@@ -76,6 +141,27 @@ class RunFolder(Store):
         return [f"{folder}/{name}" for folder in folders for name in (self / folder).names()]
 
     def rounds_done(self) -> int:
+        done = self.whole_rounds()
+        # A run in progress may have added that manifest meanwhile.
+        if self._reached(done) > done and not self.round(done + 1).exists(MANIFEST_FILE):
+            raise self.missing(round_file(done + 1, MANIFEST_FILE))
+        return done
+
+    def rounds_reached(self) -> int:
+        """The last round that once counted, by what is left in the folder."""
+        return self._reached(self.whole_rounds())
+
+    def _reached(self, done: int) -> int:
+        begun = (int(name) for name in (self / "rounds").names() if name.isdecimal())
+        signs = [n for n in begun if n > done and self.round(n).exists(MANIFEST_FILE)]
+        with suppress(DamagedError):
+            signs.append(self.summary().get("rounds", 0))
+        # A checkpoint goes only after the next round has counted.
+        has = [self.round(n).exists(CHECKPOINT_FILE) for n in (done, done + 1)]
+        return max([done + bool(done and has == [False, True]), *signs])
+
+    def whole_rounds(self) -> int:
+        """Up to the first manifest that is missing."""
         numbers = takewhile(lambda number: self.round(number).exists(MANIFEST_FILE), count(1))
         return max(numbers, default=0)
 
@@ -86,7 +172,11 @@ class RunFolder(Store):
             raise InputError(f"{self.url} has no round {number}. {has}")
 
     def summary(self) -> dict[str, Any]:
-        return self.read_json(SUMMARY_FILE) if self.exists(SUMMARY_FILE) else {}
+        if not self.exists(SUMMARY_FILE):
+            return {}
+        if not isinstance((summary := self.read_json(SUMMARY_FILE)).get("rounds"), int):
+            raise self.damaged(SUMMARY_FILE, "It does not say how many rounds there were.")
+        return summary
 
     def save_summary(self, summary: Mapping[str, Any]) -> None:
         self.write(SUMMARY_FILE, sealed_json(summary))
@@ -96,7 +186,10 @@ class RunFolder(Store):
         return self.summary().get("rounds") == self.rounds_done()
 
     def manifest(self, number: int) -> RoundRecord:
-        return self.round(number).load(MANIFEST_FILE, RoundRecord)
+        manifest = self.load(key := round_file(number, MANIFEST_FILE), RoundRecord)
+        if manifest.round != number:
+            raise self.damaged(key, f"It is that of round {manifest.round}.")
+        return manifest
 
     def manifests(self) -> list[RoundRecord]:
         return [self.manifest(number) for number in range(1, self.rounds_done() + 1)]
@@ -117,6 +210,9 @@ class HeldFolder(RunFolder):
         self._confirm, self._manifests = confirm, folder.manifests()
 
     def rounds_done(self) -> int:
+        return len(self._manifests)
+
+    def whole_rounds(self) -> int:
         return len(self._manifests)
 
     def manifest(self, number: int) -> RoundRecord:

@@ -111,6 +111,10 @@ class Store:
             raise TooLargeError(f"{self._path(key)} is over the limit of {most_bytes:,} bytes.")
         return content
 
+    def seal_of(self, key: str) -> str | None:
+        """Of any file but a table, without reading the rest of it."""
+        return seal.seal_of(self._get(self._files.cat_file, key, start=0, end=seal.HEAD_BYTES))
+
     def read_intact(self, key: str) -> bytes:
         """A file's content, checked against its seal."""
         if seal.is_broken(content := self.read(key)):

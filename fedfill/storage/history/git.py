@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedfill.errors import InputError
+from fedfill.storage.store import REPAIR
 
 MAIN = "refs/heads/main"
 # Git sets these for its hooks. They would lead our commands into the user's repository.
@@ -35,10 +36,11 @@ class Git:
             input=stdin,
             capture_output=True,
             encoding="utf-8",
+            errors="replace",
             check=False,
         )
         if done.returncode:
-            message = failure or f"`git {arguments[0]}` failed in {self.root}."
+            message = failure or f"`git {arguments[0]}` failed in {self.root}. {REPAIR}"
             raise InputError(message, detail=done.stderr.strip())
         return done.stdout
 
@@ -79,6 +81,14 @@ class Git:
         # With --done, a script that a crash cuts short changes nothing.
         self("fast-import", "--quiet", "--force", "--done", stdin="\n".join([*script, "done\n"]))
         self.check_out()
+
+    def rewind(self, revision: str) -> None:
+        self("update-ref", MAIN, revision)
+        self("tag", "--delete", *self("tag", "--no-merged", MAIN).split())
+        self.check_out()
+
+    def has_remote(self) -> bool:
+        return bool(self("remote").strip())
 
     def check_out(self) -> None:
         self("checkout", "--quiet", "--force", "main")

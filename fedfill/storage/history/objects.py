@@ -10,10 +10,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from fedfill.errors import InputError
 from fedfill.settings import dump_yaml, parse_yaml
-from fedfill.storage.store import PARTIAL, MissingError, Store
+from fedfill.storage.store import PARTIAL, REPAIR, DamagedError, MissingError, Store
 
 POINTER_FILE = "version.dvc"
 FOLDER_MARK = ".dir"
+CACHE = ".dvc/cache/files/md5"
 
 # The files of a version: each one's path, and the MD5 of its content.
 Listing = dict[str, str]
@@ -41,10 +42,14 @@ class Objects:
     """A repository's DVC cache. Files go straight in, so there is no second copy to check out."""
 
     def __init__(self, history: Store) -> None:
-        self._cache = history / ".dvc/cache/files/md5"
+        self._cache = history / CACHE
 
     def __contains__(self, name: str) -> bool:
         return self._cache.exists(_key(name))
+
+    def key(self, name: str) -> str:
+        """Within the history."""
+        return f"{CACHE}/{_key(name)}"
 
     def names(self) -> set[str]:
         return {key.replace("/", "") for key in self._cache.files() if not key.endswith(PARTIAL)}
@@ -92,7 +97,7 @@ def read_outputs(pointer: str) -> Listing:
     try:
         outs = TypeAdapter(list[_Output]).validate_python(parse_yaml(pointer, POINTER_FILE)["outs"])
     except (KeyError, TypeError, ValidationError):
-        raise InputError(f"The history's {POINTER_FILE} is damaged.") from None
+        raise DamagedError(f"The history's {POINTER_FILE} is damaged.", REPAIR) from None
     return {output.path: output.md5 for output in outs}
 
 

@@ -23,7 +23,7 @@ from fedfill.storage.history.objects import (
 from fedfill.storage.history.remotes import Remote, remotes_of
 from fedfill.storage.lock import holding
 from fedfill.storage.run_folder import CHECKPOINT_FILE, HISTORY_FOLDER, RunFolder
-from fedfill.storage.store import Store
+from fedfill.storage.store import REPAIR, DamagedError, Store
 
 MEMBERS_FILE = "members.txt"
 CONFIG_FILE = ".dvc/config"
@@ -56,31 +56,49 @@ class Version:
 
 
 class History:
-    def __init__(self, folder: RunFolder) -> None:
-        self._store = folder / HISTORY_FOLDER
-        self.git = bundle.scratch_git() if folder.s3 else Git(Path(self._store.url))
-        self.root, self.objects = self.git.root, Objects(self._store)
+    def __init__(self, folder: RunFolder, place: Store | None = None) -> None:
+        self._folder, self.place = folder, place or folder / HISTORY_FOLDER
+        self.git = bundle.scratch_git() if folder.s3 else Git(Path(self.place.url))
+        self.root, self.objects = self.git.root, Objects(self.place)
         if not self.git.head():
-            bundle.unpack(self._store, self.git)
+            try:
+                bundle.unpack(self.place, self.git)
+            except InputError as error:
+                raise self.place.damaged(bundle.BUNDLE_FILE, error.detail) from None
+
+    def require_readable(self) -> None:
+        """Git's part, which is small. DVC's files are checked as they are read."""
+        if not self.place.exists(POINTER_FILE) and not (self.root / ".git/HEAD").exists():
+            return
+        try:
+            self.git("fsck", "--no-dangling", "--no-reflogs", "--no-progress")
+            if self.place.exists(POINTER_FILE):
+                self.git("rev-parse", "--verify", MAIN)
+        except InputError as error:
+            raise self.place.damaged(".git", error.detail.partition("\n")[0]) from None
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         require_git()
-        self.root.mkdir(parents=True, exist_ok=True)
-        complaint = f"{self._store.url} is locked by another command."
-        with holding(self._store / ".lock", LOCK_SECONDS, complaint):
-            if self._store.s3:
-                bundle.unpack(self._store, self.git)  # whoever held the lock may have added to it
+        if not self.root.exists():
+            self._folder.make_private()
+            self.root.mkdir(exist_ok=True)
+        complaint = f"{self.place.url} is locked by another command."
+        with holding(self.place / ".lock", LOCK_SECONDS, complaint):
+            if self.place.s3:
+                bundle.unpack(self.place, self.git)  # whoever held the lock may have added to it
             for left_by_a_crash in self.root.glob(".git/**/*.lock"):
                 left_by_a_crash.unlink()
-            if not (self.root / CONFIG_FILE).exists():
+            if not (self.root / ".git/HEAD").exists():
                 self.git.create()
-                Store(self.root).write(CONFIG_FILE, FIRST_CONFIG.encode())
+            if not (self.root / CONFIG_FILE).exists():
+                config = self.git.show(MAIN, CONFIG_FILE) if self.git.head() else FIRST_CONFIG
+                Store(self.root).write(CONFIG_FILE, config.encode())
             try:
                 yield
             finally:
-                if self._store.s3:
-                    bundle.pack(self.git, self._store)
+                if self.place.s3:
+                    bundle.pack(self.git, self.place)
 
     @cached_property
     def remotes(self) -> list[Remote]:
@@ -109,7 +127,10 @@ class History:
             if (content := remote.download(name)) is not None:
                 self.objects.put(content, FOLDER_MARK if name.endswith(FOLDER_MARK) else "")
                 return content
-        raise InputError(f"Neither {self._store.url} nor a remote has an intact copy of {path}.")
+        raise DamagedError(
+            f"Neither {self.place.url} nor a remote has an intact copy of {path}.",
+            f"It would be {self.objects.key(name)} there.\n{REPAIR}",
+        )
 
     def add(self, versions: Iterable[tuple[str, Version]]) -> None:
         """Each with its subject."""
@@ -130,10 +151,16 @@ class History:
 
     def names(self) -> set[str]:
         """Every file and folder listing that some version refers to."""
-        names: set[str] = set()
+        return set(self.contents())
+
+    def contents(self) -> dict[str, str]:
+        """By the name of each of those, a path that it has."""
+        paths: dict[str, str] = {}
         for commit, _, _ in self.git.log():
-            names |= {*self.outputs(commit).values(), *self.version(commit).listing.values()}
-        return names
+            pointer = self.git.show(commit, POINTER_FILE)
+            for listing in (read_outputs(pointer), read_listing(pointer, self.fetch)):
+                paths |= {name: path for path, name in listing.items()}
+        return paths
 
     def forget(self, names: Iterable[str]) -> None:
         """Delete files from the cache, and any that someone has checked out beside it."""
