@@ -19,6 +19,7 @@ from fedfill.data.folders import is_of
 from fedfill.data.kinds import Kind
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.data.sources import list_entries
+from fedfill.data.upper_folders import unnamed_if_doubtful
 from fedfill.errors import InputError, bullets, require_known
 from fedfill.methods.hpfl.plug_in import logits_of
 from fedfill.methods.hpfl.store import PlugInStore
@@ -124,9 +125,9 @@ def _files_at(place: str, kind: Kind) -> list[File]:
 
 def read_labelled(classifier: Classifier, source: str, skip_unreadable: bool) -> Dataset:
     classes, medium = ClassMap(names=classifier.blueprint.classes), classifier.blueprint.medium
-    entries = list_entries(source, medium.kind)
+    entries = unnamed_if_doubtful(source, list_entries(source, medium.kind))
     try:
-        return decode_entries(source, entries, classes, medium, skip_unreadable)
+        return decode_entries(source, entries, classes, medium, skip_unreadable, may_cut=True)
     except InputError as error:
         advice = str(error).replace("set data.skip_unreadable to true", "pass --skip-unreadable")
         raise InputError(advice, error.detail) from None

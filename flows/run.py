@@ -11,7 +11,7 @@ from fedfill.curation.sharing import push_as_set
 from fedfill.data.kinds import KINDS
 from fedfill.federation.run import Run, opened
 from fedfill.federation.stopping import stalled
-from fedfill.federation.summary import finish
+from fedfill.federation.summary import finish, require_progress
 from fedfill.report.page import write_report
 from fedfill.report.progress_lines import log_round, log_start
 from fedfill.settings import Settings
@@ -44,6 +44,7 @@ def train(run: Run) -> None:
         artifacts.refresh()
         _call(round_flow(settings, number), run, number)
         log_round(folder.manifest(number), settings.rounds, KINDS[settings.data.kind].noun)
+    require_progress(run)
     finish(run, _call(plug_in_flow, run, folder.rounds_done()) if settings.hpfl.enabled else {})
     artifacts.refresh(final=True)
 

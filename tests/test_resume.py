@@ -140,7 +140,7 @@ def test_a_damaged_file_is_named(train, tmp_path, file):
     [
         ("generator.model=no/such/folder", "generator.model: cannot load.*hf download"),
         ("captioner.model=no/such/folder", "captioner.model: cannot load"),
-        ("prompts.writer=openai", "OPENAI_API_KEY is not set"),
+        ("prompts.writer=openai", "set prompts.base_url"),
     ],
 )
 def test_a_missing_model_or_key_stops_the_run_before_round_one(train, tmp_path, assignment, advice):

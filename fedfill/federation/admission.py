@@ -42,7 +42,7 @@ FREE_SETTINGS = {
     "prompts.api_key_env", "prompts.timeout", "prompts.price_per_million_tokens",
     "generator.api_key_env", "generator.timeout", "generator.price_per_image",
     "generator.queue", "generator.concurrency", "generator.batch_size", "speed.compile",
-    "clients.quorum",
+    "clients.quorum", "data.upper_folders",
 }  # fmt: skip
 
 logger = logging.getLogger(__name__)

@@ -21,6 +21,7 @@ from fedfill.storage.records import ForkPoint, RunRecord
 from fedfill.storage.run_folder import RUN_FILE, HeldFolder, RunFolder, pool_file
 from fedfill.synthesis.backends import Backends
 from fedfill.synthesis.generators.drawing import origin_of
+from fedfill.synthesis.generators.gallery import Gallery
 from fedfill.training.classifier import Classifier
 
 PACKAGE = Path(__file__).parents[1]
@@ -48,6 +49,11 @@ def load(settings: Settings, method: Method) -> Workshop:
 
 def prepare(workshop: Workshop, forked_from: ForkPoint | None = None) -> RunRecord:
     """Load the method's models too, and describe what the run would start on."""
+    settings = workshop.settings
+    if settings.generates and settings.generator.gallery is not None:
+        gallery = workshop.backends.generator
+        if isinstance(gallery, Gallery):
+            gallery.withhold(workshop.data)
     code = (p for p in PACKAGE.rglob("*.py") if p.relative_to(PACKAGE).parts[0] not in ONLY_READERS)
     return RunRecord(
         kind=workshop.network.blueprint.kind if workshop.network else "system-prompt",

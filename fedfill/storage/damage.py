@@ -196,7 +196,9 @@ def _is_finished(folder: RunFolder, rounds: int) -> bool:
 
 def _needed_by_rounds(folder: RunFolder, rounds: int) -> Iterator[str]:
     if rounds:
-        yield from (RUN_FILE, SETTINGS_FILE, round_file(rounds, CHECKPOINT_FILE))
+        yield from (RUN_FILE, SETTINGS_FILE)
+    if rounds and not folder.exists(CHECKPOINT_FILE):  # where a clone of the history has it
+        yield round_file(rounds, CHECKPOINT_FILE)
     for number in range(1, rounds + 1):
         yield (key := round_file(number, MANIFEST_FILE))
         with suppress(DamagedError):
