@@ -10,7 +10,7 @@ import pytest
 from fedfill import Pool
 from tests.helpers import as_options, snapshot, weights_of
 
-TINY = ("model.image_size=8", "clients.count=4", "flick.fine_tune_steps=2", "generator.steps=1")
+TINY = ("model.image_size=8", "flick.fine_tune_steps=2", "generator.steps=1")
 TINY += ("flick.images_per_class=1", "flick.retrieval_threshold=1")
 
 

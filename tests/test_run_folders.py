@@ -13,7 +13,7 @@ from fedfill import Pool
 from tests.conftest import eventually
 from tests.helpers import as_options, call, git, program, snapshot, weights_of
 
-TINY = ("model.image_size=8", "clients.count=4")
+TINY = ("model.image_size=8",)
 
 
 @pytest.fixture
