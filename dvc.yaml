@@ -1,5 +1,6 @@
 # The demo. Run folders persist, so that a killed stage resumes. When a stage's settings, data or
 # code change, --set-aside moves its old run to runs/earlier/ and starts anew.
+# They hold captions, so `dvc push` leaves them here. It sends results/, which has copies to share.
 stages:
   prepare:
     cmd: fedfill demo-data data/demo
@@ -34,17 +35,18 @@ stages:
       - fedfill/training
       - flows
       - tasks
-    params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping]
+    params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
+      sharing]
     outs:
-      - runs/fedavg: {persist: true, desc: Plain federated averaging}
+      - runs/fedavg: {persist: true, push: false, desc: Plain federated averaging}
 
   train-tuned:
     cmd: fedfill run --preset tuned --params params.yaml --set-aside --out runs/tuned
     deps: *baseline-deps
     params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
-      tuning, recipes.tuned]
+      sharing, tuning, recipes.tuned]
     outs:
-      - runs/tuned: {persist: true, desc: The strongest baseline without synthetic data}
+      - runs/tuned: {persist: true, push: false, desc: The strongest baseline without synthetic data}
 
   train-flick:
     cmd: fedfill run --preset flick --params params.yaml --set-aside --out runs/flick
@@ -67,22 +69,22 @@ stages:
       - flows
       - tasks
     params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
-      flick, captioner, prompts, embedder, generator, budget]
+      sharing, flick, captioner, captions, prompts, embedder, generator, budget]
     outs:
-      - runs/flick: {persist: true, desc: "Flick, with its pool of synthetic images"}
+      - runs/flick: {persist: true, push: false, desc: "Flick, with its pool of synthetic images"}
 
   train-best:
     cmd: fedfill run --preset best --params params.yaml --set-aside --out runs/best
     deps: *generating-deps
     params: [seed, rounds, threads, device, data, clients, model, training, server, privacy, stopping,
-      tuning, recipes.tuned, recipes.best, warm_start, captioner, prompts, generator, budget]
+      sharing, tuning, recipes.tuned, recipes.best, warm_start, captioner, captions, prompts, generator, budget]
     outs:
-      - runs/best: {persist: true, desc: "Tuned, with a warm start and rehearsals"}
+      - runs/best: {persist: true, push: false, desc: "Tuned, with a warm start and rehearsals"}
 
   report:
     cmd: fedfill report runs/best --baseline runs/fedavg --baseline runs/tuned --baseline runs/flick
       --out results
-    deps: [runs/fedavg, runs/tuned, runs/flick, runs/best, fedfill/report]
+    deps: [runs/fedavg, runs/tuned, runs/flick, runs/best, fedfill/curation, fedfill/report]
     outs: [results]
 
 metrics:

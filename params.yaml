@@ -63,6 +63,11 @@ warm_start:
 captioner:
   model: pocket:captioner
 
+captions:
+  deny: []
+  no_numbers: false
+  no_names: false
+
 prompts:
   writer: transformers
   model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -101,6 +106,10 @@ scorer:
 
 history:
   keep_checkpoints: null
+
+sharing:  # what reports and pushes may hold; the demo's digits are public
+  captions: true  # and prompts written from them
+  names: true  # paths, and the folders above the classes
 
 # For one recipe alone, these outrank the lines above. What is set for `tuned` holds for `best` too.
 recipes:
@@ -142,6 +151,7 @@ recipes:
       length: 16
       shared: 3
       selection: fixed
+      novel_classes: true
       shots: 256
       visual_rate: 0.1
   promptfl:

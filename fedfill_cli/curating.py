@@ -1,17 +1,25 @@
 """The `fedfill pool` commands that change a pool or send it somewhere."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, confirm
 
 import fedfill
+from fedfill.errors import InputError, bullets
+from fedfill.progress import console as diagnostics
 from fedfill_cli.frames import print_json, show_frame
 from fedfill_cli.options import AsJson, Everything, Reason, RoundNumber, RunDir
-from fedfill_cli.terminal import say
+from fedfill_cli.terminal import printable, say
 
 if TYPE_CHECKING:
     from fedfill.curation.purge import PurgeReport
+
+PRIVATE_PARTS = {
+    "captions": "Captions, and text written from clients' data,",
+    "names": "Paths and folder names",
+}
 
 GitUrl = Annotated[str | None, Option(metavar="URL", help="The history's own Git repository.")]
 
@@ -47,11 +55,17 @@ def purge(
     run: RunDir,
     client: Annotated[str, Argument(help="The client whose captions are to go.")],
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be erased.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Erase a client's captions and their images, for good."""
-    report = fedfill.Pool(run).purge(client, reason=reason, dry_run=dry_run)
+    """Erase a client's captions and their images, for good, from every run of the project."""
+    pool = fedfill.Pool(run)
+    if sys.stdin.isatty() and not (yes or dry_run):
+        diagnostics.print(printable(_extent(pool.purge(client, dry_run=True), "This erases")))
+        if not confirm("It cannot be undone. Go on?", err=True):
+            raise InputError("Nothing was erased.")
+    report = pool.purge(client, reason=reason, dry_run=dry_run)
     print_json(vars(report)) if as_json else _explain(report, dry_run)
 
 
@@ -62,7 +76,7 @@ def export(
     number: RoundNumber = None,
     everything: Everything = False,
     captions: Annotated[
-        bool, Option("--captions", help="Include the clients' captions, which are private.")
+        bool, Option("--captions", help="Include clients' captions, and prompts written from them.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -84,15 +98,25 @@ def push(
         str | None, Option(metavar="URL", help="The S3 server, if it is not Amazon's.")
     ] = None,
     git: GitUrl = None,
+    captions: Annotated[
+        bool | None, Option(help="Send captions and their prompts, whatever sharing.captions is.")
+    ] = None,
+    names: Annotated[
+        bool | None, Option(help="Send paths and folder names, whatever sharing.names is.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send the history, captions included, to its remotes. Addresses are remembered."""
-    sent = fedfill.Pool(run).push(remote=remote, endpoint_url=endpoint_url, git=git)
+    """Send the history to its remotes, without captions or names. Addresses are remembered."""
+    sent = fedfill.Pool(run).push(
+        remote=remote, endpoint_url=endpoint_url, git=git, captions=captions, names=names
+    )
     if as_json:
         print_json(vars(sent))
         return
     say(f"{sent.remote} has all {sent.rounds} rounds; {sent.files} files were new.")
     say("The Git remote is up to date." if sent.published else "Add --git URL to publish the tags.")
+    for part in sent.withheld:
+        say(f"{PRIVATE_PARTS[part]} stayed here; --{part} sends them.")
 
 
 def pull(run: RunDir, git: GitUrl = None, as_json: AsJson = False) -> None:
@@ -107,13 +131,23 @@ def pull(run: RunDir, git: GitUrl = None, as_json: AsJson = False) -> None:
         say(f"{run} has {folder.rounds_done()} rounds; {len(written)} files were written.")
 
 
-def _explain(report: "PurgeReport", dry_run: bool) -> None:
-    places = ["the run folder, its caches and its history", *report.remotes]
-    places += [f"the DVC cache and remotes of {report.project}"] if report.project else []
-    say(
-        f"{'Would erase' if dry_run else 'Erased'} the captions of {report.client}, the prompts"
-        f" written from them and {len(report.images)} images, from {'; '.join(places)}."
+def _extent(report: "PurgeReport", verb: str) -> str:
+    places = [
+        f"the history in {run}" if n is None else f"{run}, with its history: {n} images"
+        for run, n in report.runs.items()
+    ]
+    places += [f"the report {page}" for page in report.reports]
+    places += [f"the remote {url}" for url in report.remotes]
+    if report.project:
+        places.append(f"old versions in the DVC cache and remotes of {report.project}")
+    return (
+        f"{verb} the captions or uploads of {report.client}, and the prompts and images made from"
+        f" them, in:{bullets(places, most=len(places))}"
     )
+
+
+def _explain(report: "PurgeReport", dry_run: bool) -> None:
+    say(_extent(report, "Would erase" if dry_run else "Erased"))
     if rounds := report.checkpoints_influenced:
         redo = f"fork from round {rounds[0] - 1}" if rounds[0] > 1 else "start a new run"
         say(
@@ -121,5 +155,6 @@ def _explain(report: "PurgeReport", dry_run: bool) -> None:
         )
         say(f"Those are kept. For a model without that influence, {redo}.")
     else:
-        say("They influenced no checkpoint.")
-    say("Not reached: forks, exports, clones, runs set aside, and reports outside the run folder.")
+        say("They influenced no checkpoint of this run.")
+    for sentence in report.remains:
+        say(sentence)

@@ -1,10 +1,14 @@
 """`fedfill init` and `fedfill demo-data`: starting a project."""
 
+import filecmp
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+import tempfile
+from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 from typer import Argument, Option
@@ -15,7 +19,25 @@ from fedfill.settings.layers import tuning_by_recipe
 from fedfill_cli.terminal import say
 
 TEMPLATES = Path(__file__).with_name("project")
-IGNORED = ("/data/", "/runs/", "/results/", "/dvc_plots/", ".ipynb_checkpoints/")
+# Pictures and captions come under any name, and in notebooks' outputs. So Git gets a list of
+# what it may take, and not of what it may not.
+ALLOWED = """\
+# Git sees only what is named here, so that no picture or caption is committed by accident.
+# To add a file of your own: git add --force FILE
+/*
+!/.gitignore
+!/.dvcignore
+!/.dvc/
+!/*.dvc
+!/dvc.yaml
+!/dvc.lock
+!/params.yaml
+!/README.md
+!/pyproject.toml
+!/*.py
+"""
+CODE = {".c", ".cpp", ".h", ".jl", ".js", ".md", ".py", ".R", ".rs", ".sh", ".toml", ".ts"}
+LOCAL_WRITER = ("prompts.writer=transformers", "prompts.model=HuggingFaceTB/SmolLM2-360M-Instruct")
 # A run's history is a repository of its own, and looking at a pool must not make its stage stale.
 IGNORED_BY_DVC = ("/runs/*/history/", "/runs/*/inspection/")
 
@@ -39,6 +61,8 @@ def init(
         raise InputError(f"{folder} is a file.")
     if shutil.which("git") is None:
         raise InputError("DVC needs Git, which is not installed.")
+    for data in filter(None, (train, test)):
+        _refuse_tracked(folder, data)
     files = project_files(
         *(_as_seen_from(folder, path) if path else None for path in (train, test))
     )
@@ -48,15 +72,16 @@ def init(
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
-    for name, lines in ((".gitignore", IGNORED), (".dvcignore", IGNORED_BY_DVC)):
-        with (folder / name).open("a", encoding="utf-8") as ignore:
-            ignore.write("".join(f"\n{line}" for line in lines) + "\n")
+    with (folder / ".dvcignore").open("a", encoding="utf-8") as ignore:
+        ignore.write("".join(f"\n{line}" for line in IGNORED_BY_DVC) + "\n")
     _call(folder, "git", "init", "--quiet")
+    _allow_only_code(folder)
     if not (folder / ".dvc").exists():
         _call(folder, sys.executable, "-m", "dvc", "init", "--quiet")
         _call(folder, sys.executable, "-m", "dvc", "config", "core.analytics", "false")
     say(f"Created {folder}. Go there, look over params.yaml, and run: dvc repro")
     say("`dvc exp run` needs a first commit: git add -A && git commit -m 'Start the project'")
+    say("Git sees only the settings and code that .gitignore names: no data, runs or notebooks.")
 
 
 def project_files(train: str | None, test: str | None) -> dict[str, str]:
@@ -71,7 +96,8 @@ def project_files(train: str | None, test: str | None) -> dict[str, str]:
         finalize=lambda value: value if isinstance(value, str) else json.dumps(value),
     )
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    values = {"task": task, "settings": resolve([task, "flick"]), "train": train, "test": test}
+    settings = resolve([task, "flick"], assignments=LOCAL_WRITER if train else ())
+    values = {"task": task, "settings": settings, "train": train, "test": test}
     values["recipes"] = dump_yaml({"recipes": tuning_by_recipe(task)})
     return {
         name: templates.get_template(f"{name}.jinja").render(values)
@@ -91,8 +117,14 @@ def demo_data(
 
     _, train, test, _ = read_splits(resolve(["demo"]))
     folder.mkdir(parents=True, exist_ok=True)
-    write_parquet(train.entries, folder / "train.parquet")
-    write_parquet(test.entries, folder / "test.parquet")
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".demo-") as scratch:
+        drafts = [Path(scratch) / f"{name}.parquet" for name in ("train", "test")]
+        for draft, part in zip(drafts, (train, test), strict=True):
+            write_parquet(part.entries, draft)
+            if (file := folder / draft.name).exists() and not filecmp.cmp(draft, file, False):
+                raise InputError(f"{file} exists, with other content. Choose another folder.")
+        for draft in drafts:
+            draft.replace(folder / draft.name)
     say(f"Wrote {len(train)} training and {len(test)} test digits to {folder}.")
 
 
@@ -101,7 +133,38 @@ def _as_seen_from(folder: Path, path: Path) -> str:
     return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
 
-def _call(folder: Path, *command: str) -> None:
+def _refuse_tracked(folder: Path, data: Path) -> None:
+    """No line of .gitignore holds for a file that Git already tracks."""
+    inside = _as_seen_from(folder, data)
+    if not (folder / ".git").exists() or Path(inside).is_absolute():
+        return
+    if _call(folder, "git", "--literal-pathspecs", "ls-files", "--", inside):
+        raise InputError(
+            f"Git already tracks {data}, and would go on committing it. Nothing was changed. In"
+            f" {folder}, first run: git rm -r --cached {shlex.quote(inside)}"
+        )
+
+
+def _allow_only_code(folder: Path) -> None:
+    """In a repository that has code, its folders take more of it. Its own rules still hold."""
+    tracked = map(PurePosixPath, _call(folder, "git", "ls-files", "-z").split("\0"))
+    kinds: dict[str, set[str]] = {}
+    for path in tracked:
+        if len(path.parts) > 1 and path.suffix in CODE:
+            kinds.setdefault(re.sub(r"[\\*?\[ ]", r"\\\g<0>", path.parts[0]), set()).add(
+                path.suffix
+            )
+    rules = ALLOWED
+    for top, suffixes in sorted(kinds.items()):
+        rules += f"!/{top}/\n/{top}/**\n!/{top}/**/\n"
+        rules += "".join(f"!/{top}/**/*{suffix}\n" for suffix in sorted(suffixes))
+    file = folder / ".gitignore"
+    own = b"\n" + file.read_bytes() if file.exists() else b""
+    file.write_bytes(rules.encode() + own)  # later lines outrank earlier ones
+
+
+def _call(folder: Path, *command: str) -> str:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         raise InputError(f"`{' '.join(command)}` failed in {folder}.", detail=done.stderr.strip())
+    return done.stdout

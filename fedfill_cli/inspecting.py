@@ -67,7 +67,7 @@ def show(run: RunDir, image: ImageId, out: Picture = None, as_json: AsJson = Fal
     """Show where an image came from and where it went."""
     lineage = fedfill.Pool(run).show(image)
     if out:
-        out.write_bytes(lineage.content)
+        _save(out, lineage.content)
     print_json(lineage.facts) if as_json else say(repr(lineage))
 
 
@@ -75,7 +75,7 @@ def redraw(run: RunDir, image: ImageId, out: Picture = None, as_json: AsJson = F
     """Draw an image again from its record. The exit status is 1 if it differs."""
     again = fedfill.Pool(run).redraw(image)
     if out:
-        out.write_bytes(again.content)
+        _save(out, again.content)
     if as_json:
         print_json(
             {"id": again.id, "same": again.same, "largest_difference": again.largest_difference}
@@ -142,6 +142,13 @@ def browse(
     from fedfill.browser.server import serve
 
     serve(run, port, scorer, announce=lambda url: print(f"Open {url}", flush=True))
+
+
+def _save(out: Path, content: bytes) -> None:
+    if out.is_dir() or (out.exists() and out.read_bytes() != content):
+        raise InputError(f"{out} exists. Choose another name.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(content)
 
 
 def _version(run: str, text: str) -> tuple[str, int | None]:

@@ -26,12 +26,17 @@ def leakage(
     settings = resolve(presets, params, [f"data.train={data}", *(assignments or ())])
 
     from fedfill.privacy.leakage import audit
+    from fedfill.report.overwriting import require_ours
     from fedfill.storage.store import Store
 
-    found = audit(data, settings, sample)
-    Store.at(out.parent).write(out.name, found.page().encode())
+    require_ours(Store.at(out.parent), {out.name: b"<title>fedfill: what captions give away"})
+    page = (found := audit(data, settings, sample)).page()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.unlink(missing_ok=True)
+    out.touch(mode=0o600)  # it has real pictures and their captions
+    out.write_text(page, encoding="utf-8")
     if as_json:
         print(json.dumps({name: each.model_dump() for name, each in found.figures().items()}))
         return
     say(found.in_words())
-    say(f"With the pictures: {out}")
+    say(f"With the pictures, for you alone: {out}")

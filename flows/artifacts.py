@@ -8,8 +8,10 @@ from prefect import artifacts
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactUpdate
 
+from fedfill.curation.redaction import Redaction
 from fedfill.federation.run import Run
 from fedfill.report import panels
+from fedfill.schedule.stints import Verdict
 from flows.connection import is_temporary
 
 REFRESH_SECONDS = 10
@@ -44,6 +46,10 @@ class Artifacts:
             self._ids[key] = show(key, data)
         else:
             self._ids[key] = cast(UUID, artifacts.create_progress_artifact(data, key, description))
+
+
+def show_verdict(run: Run, verdict: Verdict) -> None:
+    show("promotion", panels.promotion(verdict, Redaction.of(run.folder, run.settings.sharing)))
 
 
 def show(key: str, markdown: str) -> UUID:

@@ -67,7 +67,7 @@ def test_init_for_ones_own_images_overwrites_nothing(fedfill, tmp_path, digits):
     scans = write_folders(tmp_path / "my scans: #1", digits[:30])
     assert fedfill("init", tmp_path, "--train", scans)[0] == 0
     settings = resolve(file=tmp_path / "params.yaml")
-    assert (settings.data.train, settings.prompts.writer) == (scans.name, "openai")
+    assert (settings.data.train, settings.prompts.writer) == (scans.name, "transformers")
     stages = subprocess.run(["dvc", "stage", "list"], cwd=tmp_path, capture_output=True, check=True)
     assert b"train-flick" in stages.stdout
     status, _, err = fedfill("init", tmp_path)

@@ -151,7 +151,11 @@ def test_damage_is_named_spares_earlier_versions_and_is_mended(marked_run, copy_
     intact = (run / file).read_bytes()
     (run / file).write_bytes(intact[: len(intact) // 2])
     status, _, complaint = fedfill("pool", "list", run)
-    assert (status, f"{file} is damaged" in complaint, "pool pull" in complaint) == (2, True, True)
+    assert (status, f"{file} is damaged" in complaint, "verify RUN --repair" in complaint) == (
+        2,
+        True,
+        True,
+    )
     assert Pool(run).images(last - 1).equals(Pool(marked_run).images(last - 1))
     assert fedfill("pool", "pull", run)[0] == 0
     assert (run / file).read_bytes() == intact

@@ -16,13 +16,14 @@ MOST_RUNS = 1000
 
 @dataclass(frozen=True)
 class Trial:
-    variant: str  # such as "clients.alpha=0.1", or empty where nothing varies
+    variant: str  # such as "clients.alpha=0.1", or empty where nothing varies; it has no paths
+    place: str  # the variant as it was typed, which names its folder
     recipe: str  # presets joined by +
     settings: Settings
 
     @property
     def key(self) -> str:
-        variant = f"{slug(self.variant)}/" if self.variant else ""
+        variant = f"{slug(self.place)}/" if self.place else ""
         return f"runs/{variant}{self.recipe}-{self.settings.seed}"
 
 
@@ -44,20 +45,23 @@ def plan(
     axes = [_values(each) for each in varied]
     if (count := prod(map(len, axes)) * len(seeds) * len(recipes)) > MOST_RUNS:
         raise InputError(f"That is {count:,} runs, and a comparison may have {MOST_RUNS:,}.")
-    return [
-        Trial(
-            ", ".join(variant),
-            recipe,
-            resolve(
-                [*common.presets, *recipe.split("+")],
-                common.file,
-                [*common.assignments, *variant, f"seed={seed}"],
-            ),
-        )
-        for variant in product(*axes)
-        for seed in dict.fromkeys(seeds)
-        for recipe in dict.fromkeys(recipes)
-    ]
+    trials = []
+    for variant, seed, recipe in product(
+        product(*axes), dict.fromkeys(seeds), dict.fromkeys(recipes)
+    ):
+        presets = [*common.presets, *recipe.split("+")]
+        settings = resolve(presets, common.file, [*common.assignments, *variant, f"seed={seed}"])
+        shown = variant if settings.sharing.names else map(_without_path, variant, axes)
+        trials.append(Trial(", ".join(shown), ", ".join(variant), recipe, settings))
+    return trials
+
+
+def _without_path(assignment: str, axis: list[str]) -> str:
+    key, _, value = assignment.partition("=")
+    is_data = key.strip() in ("data.train", "data.test", "generator.gallery")
+    if is_data or value.startswith(("/", "~", "../", "local-dir:")):
+        return f"{key} no. {axis.index(assignment) + 1}"
+    return assignment
 
 
 def _values(varied: str) -> list[str]:

@@ -6,6 +6,7 @@ from statistics import fmean
 from fedfill.comparison.standings import Comparison, Standing, Variant
 from fedfill.methods.hpfl.figures import TITLES
 from fedfill.report.chart import accuracy_chart, as_svg
+from fedfill.report.overwriting import PAGE_MARK, require_ours
 from fedfill.report.page import TEMPLATES
 from fedfill.report.results import OWN_FIGURES
 from fedfill.report.spreadsheet import as_csv
@@ -54,7 +55,13 @@ def legend(comparison: Comparison, variant: Variant) -> str:
     )
 
 
+def require_room(out: Store) -> None:
+    marks = {COMPARISON_FILE: b'"variants":', "comparison.csv": b"variant,recipe,seed,accuracy,"}
+    require_ours(out, marks | {REPORT_FILE: PAGE_MARK})
+
+
 def write(comparison: Comparison, out: Store) -> None:
+    require_room(out)
     out.save(COMPARISON_FILE, comparison)
     header = ("variant", "recipe", "seed", "accuracy", "rounds", "seconds", "bytes")
     rows = (
@@ -79,7 +86,7 @@ def write(comparison: Comparison, out: Store) -> None:
             each,
             table(each),
             legend(comparison, each),
-            _chart(each, comparison.scored_on),
+            _chart(each),
             further_tables(each),
         )
         for each in comparison.variants
@@ -109,9 +116,7 @@ def _row(each: Standing, baseline: str | None) -> tuple[str, ...]:
     )
 
 
-def _chart(variant: Variant, scored_on: str) -> str:
+def _chart(variant: Variant) -> str:
     ordered = sorted(variant.standings, key=lambda each: each.role == "synthetic")
     curves = {each.recipe: each.accuracy_by_round for each in ordered if each.accuracy_by_round}
-    if ordered[0].role == "prompts":
-        scored_on = "validation"
-    return as_svg(accuracy_chart(curves, f"{scored_on} accuracy, mean of seeds"))
+    return as_svg(accuracy_chart(curves, f"{variant.curves_on} accuracy, mean of seeds"))

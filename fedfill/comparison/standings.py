@@ -10,10 +10,11 @@ from pydantic import BaseModel
 
 from fedfill.comparison.figures import Difference, Spread
 from fedfill.comparison.plan import Trial
+from fedfill.curation.redaction import Redaction
 from fedfill.errors import InputError
 from fedfill.methods.hpfl.figures import TITLES, Figures
 from fedfill.report.costs import cost_ledger, total
-from fedfill.report.results import OWN_FIGURES
+from fedfill.report.results import OWN_FIGURES, Result
 from fedfill.settings import Settings
 from fedfill.storage.run_folder import RunFolder
 
@@ -54,6 +55,7 @@ class Variant(BaseModel):
     standings: list[Standing]
     verdict: list[str] = []
     zero_shot: float | None = None
+    curves_on: str = "test"  # the data that `accuracy_by_round` is of
 
 
 class Comparison(BaseModel):
@@ -105,7 +107,10 @@ def judge(name: str, trials: Sequence[Trial], out: str, target: float | None) ->
     arms: dict[str, list[Finished]] = {}
     for trial in trials:
         folder = RunFolder(f"{out}/{trial.key}")
-        arms.setdefault(trial.recipe, []).append(Finished(folder, trial.settings, folder.summary()))
+        summary = Redaction.of(folder, trial.settings.sharing).values(folder.summary())
+        if summary["scored_on"] == "nothing":
+            raise InputError(f"No site gave scores to {folder.url}, so it cannot be compared.")
+        arms.setdefault(trial.recipe, []).append(Finished(folder, trial.settings, summary))
     if len({run.folder.record().inputs["data"] for runs in arms.values() for run in runs}) > 1:
         raise InputError(f"The runs in {out} had different data. Choose another --out.")
     free = [recipe for recipe, runs in arms.items() if runs[0].role == "baseline"]
@@ -119,6 +124,7 @@ def judge(name: str, trials: Sequence[Trial], out: str, target: float | None) ->
         for recipe, runs in arms.items()
     ]
     variant = Variant(name=name, baseline=baseline, target=targets, standings=standings)
+    variant.curves_on = Result.read(arms[trials[0].recipe][0].folder).rounds_scored_on
     variant.verdict = [verdict_on(each, baseline) for each in standings if each.role == "synthetic"]
     if variant.verdict and free and not any(arms[r][0].settings.tuning.enabled for r in free):
         variant.verdict.append(

@@ -5,26 +5,26 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedfill.curation.traces import erase_copies
+from fedfill.curation.mirror import Mirror
+from fedfill.curation.redaction import Redaction
+from fedfill.curation.repair import require_sound, restore
 from fedfill.errors import InputError
-from fedfill.pool.bans import erased_files
+from fedfill.pool.bans import erased_files, read_purges
 from fedfill.pool.versions import GROWING, record
-from fedfill.progress import track
-from fedfill.report.page import write_report
-from fedfill.settings.sharing import HistorySettings
+from fedfill.settings.sharing import WITHHELD, HistorySettings, SharingSettings
 from fedfill.storage.history import publishing
-from fedfill.storage.history.objects import md5
-from fedfill.storage.history.remotes import make_default
+from fedfill.storage.history.outbox import Outbox
+from fedfill.storage.history.pairing import claim_history, own_history
+from fedfill.storage.history.remotes import Remote, make_default
 from fedfill.storage.history.repository import History
 from fedfill.storage.lock import sole_writer
 from fedfill.storage.run_folder import (
-    CHECKPOINT_FILE,
+    BANS_FOLDER,
     HISTORY_FOLDER,
-    MANIFEST_FILE,
     PURGES_FOLDER,
-    REPORT_FILE,
+    RUN_FILE,
+    SETTINGS_FILE,
     RunFolder,
-    round_file,
 )
 
 logger = logging.getLogger(__name__)
@@ -36,26 +36,45 @@ class Pushed:
     files: int  # newly sent
     remote: str
     published: bool  # to a Git remote
+    withheld: list[str]  # of `captions` and `names`
 
 
 def push(
-    folder: RunFolder, remote: str | None, endpoint_url: str | None, git: str | None
+    folder: RunFolder,
+    remote: str | None,
+    endpoint_url: str | None,
+    git: str | None,
+    captions: bool | None = None,
+    names: bool | None = None,
 ) -> Pushed:
+    """What `captions` and `names` leave open, the run's settings decide."""
     if endpoint_url and not remote:
         raise InputError("An endpoint belongs to a remote. Give --remote too.")
+    require_sound(folder)
     folder.require_round(1)
-    history = History(folder)
+    as_set, history = folder.settings().sharing, History(folder)
+    shared = SharingSettings(
+        captions=as_set.captions if captions is None else captions,
+        names=as_set.names if names is None else names,
+    )
     with history.writing():
-        if remote:
-            make_default(history.root, remote, endpoint_url)
+        outbox = Outbox.read(folder, history)
+        if not remote and not outbox.remotes:
+            raise InputError("Say where to push, as in --remote s3://BUCKET/fedfill.")
         if git:
             publishing.set_origin(history.git, git)
+            outbox.git = publishing.origin(history.git)
         record(folder, history)
-        if not history.remotes:
-            raise InputError("Say where to push, as in --remote s3://BUCKET/fedfill.")
+        known = [each.url for each in history.remotes]
+        url = make_default(history.root, remote or outbox.remotes[0], endpoint_url)
+        vars(history).pop("remotes", None)  # they were read before this one was added
+        if url in known and url not in outbox.remotes and git:
+            outbox.sent += history.names()  # the history that they belong to is being replaced
+        outbox.remotes = list(dict.fromkeys([url, *outbox.remotes]))
+        outbox.save(folder)
         if not history.configured_throughout():
             history.rewrite(lambda version: version)  # DVC reads the remote from each version
-        return send(folder, history)
+        return send(folder, history, outbox, shared)
 
 
 def push_as_set(folder: RunFolder, settings: HistorySettings) -> None:
@@ -67,62 +86,104 @@ def push_as_set(folder: RunFolder, settings: HistorySettings) -> None:
             logger.warning("The history was not pushed; the next run will try again. %s", error)
 
 
-def send(folder: RunFolder, history: History) -> Pushed:
-    """Erased files leave every remote; then the files arrive; only then does Git point to them."""
-    for remote in history.remotes:
-        remote.erase(erased_files(folder))
-    if published := bool(publishing.origin(history.git)):
-        publishing.check_origin(history.git)
-    default = history.remotes[0]
-    expired = set(history.checkpoints().values()) - history.objects.names()
-    missing = default.missing(history.names() - expired)
-    default.upload(missing, lambda name: history.fetch(name, f"the file with MD5 {name}"))
+def own_remotes(history: History, outbox: Outbox) -> list[Remote]:
+    """The latest first. Those that came with a colleague's history are only ever read."""
+    by_url = {remote.url: remote for remote in history.remotes}
+    return [by_url[url] for url in outbox.remotes if url in by_url]
+
+
+def send(folder: RunFolder, history: History, outbox: Outbox, shared: SharingSettings) -> Pushed:
+    """What is purged leaves first. Then files arrive, Git points to them, and old ones leave."""
+    redaction, remotes = Redaction.of(folder, shared), own_remotes(history, outbox)
+    if shared != outbox.shared:
+        outbox.checkpoints = {}
+    mirror = Mirror(history, redaction, outbox.checkpoints)
+
+    def erase(names: set[str]) -> None:
+        for remote in remotes:
+            remote.erase(names - mirror.names())
+        outbox.sent = sorted(set(outbox.sent) - (names - mirror.names()))
+
+    if (purges := len(read_purges(folder))) != outbox.purges:
+        erase(erased_files(folder) | set(outbox.sent))
+        outbox.purges = purges
+    if published := bool(outbox.git) and outbox.git == publishing.origin(history.git):
+        publishing.check_origin(history.git, mirror.git)
+    outbox.shared, outbox.sent = shared, sorted({*outbox.sent, *mirror.names()})
+    outbox.save(folder)
+    missing = remotes[0].missing(mirror.at_hand())
+    remotes[0].upload(missing, mirror.read)
     if published:
-        publishing.publish(history.git)
-    return Pushed(history.rounds(), len(missing), default.url, published)
+        publishing.publish(history.git, mirror.git)
+        outbox.head = history.git.head()
+    erase(set(outbox.sent))
+    outbox.save(folder)
+    return Pushed(history.rounds(), len(missing), remotes[0].url, published, redaction.withholds)
 
 
 def pull(folder: RunFolder, git: str | None) -> list[str]:
     """Return the files that were written."""
-    history = History(folder)
-    if not history.git.head():
+    if not own_history(folder).git.head():
         if not git:
             raise InputError(f"{folder.url} has no history. Say where to get one, with --git URL.")
         if Path(folder.url).is_file() or set(folder.names()) - {HISTORY_FOLDER}:
             raise InputError(f"{folder.url} is not empty. Pull into a new folder.")
-    with sole_writer(folder), history.writing():
-        ahead = folder.rounds_done() > history.rounds()
-        try:
-            if git:
-                publishing.set_origin(history.git, git)
-            if publishing.origin(history.git) and not ahead:
-                publishing.take_news(history.git)
-        except InputError:
-            if not history.git.head():
-                shutil.rmtree(history.root)
-            elif restored := _restore(folder, history, ahead):
-                logger.warning("Restored %d files from the history on this machine.", len(restored))
-            raise
-        return _restore(folder, history, ahead)
+    with sole_writer(folder):
+        claim_history(folder, pulling=True)
+        with (history := History(folder)).writing():
+            return _pull(folder, history, git)
 
 
-def _restore(folder: RunFolder, history: History, ahead: bool) -> list[str]:
-    listing, erased, written = dict(history.version().listing), erased_files(folder), []
-    if (checkpoint := listing.pop(CHECKPOINT_FILE, None)) and not ahead:
-        listing[round_file(history.rounds(), CHECKPOINT_FILE)] = checkpoint
-    # A manifest makes its round count, so those come last.
-    for path in track(sorted(listing, key=lambda p: (p.endswith(MANIFEST_FILE), p)), "Pulling"):
-        content = folder.read(path) if folder.exists(path) else None
-        if content is not None and md5(content) == listing[path]:
-            history.objects.put(content)  # in case it is the history's copy that is damaged
-        elif listing[path] not in erased and (
-            content is None or not ahead or path.startswith(GROWING)
-        ):
-            folder.write(path, history.fetch(listing[path], path))
-            written.append(path)
-    if any(path.startswith(PURGES_FOLDER) for path in written):
-        erase_copies(folder)
-        history.forget(erased_files(folder))
-    if folder.finished() and (written or not folder.exists(REPORT_FILE)):
-        write_report(folder)
+def _pull(folder: RunFolder, history: History, git: str | None) -> list[str]:
+    try:
+        _take_news(folder, history, git)
+    except InputError:
+        if not history.git.head():
+            shutil.rmtree(history.root)
+            folder.discard(".gitignore")
+        elif restored := restore(folder, history):
+            logger.warning("Restored %d files from the history on this machine.", len(restored))
+        raise
+    written = restore(folder, history)
+    if SETTINGS_FILE in written and not Outbox.read(folder, history).remotes:
+        _disown_remotes(folder)
     return written
+
+
+def _take_news(folder: RunFolder, history: History, git: str | None) -> None:
+    if git:
+        publishing.set_origin(history.git, git)
+    if not publishing.origin(history.git) or folder.rounds_reached() > history.rounds():
+        return
+    outbox, head = Outbox.read(folder, history), history.git.head()
+    if head:
+        outbox.save(folder)  # before a fetch makes this history look like a pulled one
+    if not publishing.fetch_news(history.git):
+        return
+    if head not in (history.git.head(publishing.PUBLISHED), outbox.head or "none"):
+        raise InputError(
+            "This run and the Git remote have each gone their own way. Pull into a new folder."
+        )
+    if outbox.remotes and not _keeps_our_files(history):
+        raise InputError(
+            "The Git remote has news, but lacks captions or names that this run has, and that a"
+            " pull would erase. Pull into a new folder."
+        )
+    publishing.adopt_news(history.git)
+    vars(history).pop("remotes", None)
+    if head:
+        history.forget(history.objects.names() - history.names())  # what their purge has erased
+
+
+def _keeps_our_files(history: History) -> bool:
+    ours, theirs = history.version().listing, history.version(publishing.INCOMING).listing
+    lasting = (*GROWING, BANS_FOLDER, PURGES_FOLDER, RUN_FILE)
+    kept = all(theirs.get(path) == name for path, name in ours.items() if path.startswith(lasting))
+    return kept and WITHHELD.encode() not in history.fetch(theirs[SETTINGS_FILE], SETTINGS_FILE)
+
+
+def _disown_remotes(folder: RunFolder) -> None:
+    """The first release published its settings whole, and a run from those would push back."""
+    if folder.settings().history.remote:
+        whole = Redaction.of(folder, SharingSettings(captions=True, names=True))
+        folder.write(SETTINGS_FILE, whole.content(SETTINGS_FILE, folder.read(SETTINGS_FILE)))

@@ -8,13 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfill.federation.inbox import INBOX, discard
+from fedfill.methods.fedtextgrad.records import Version
 from fedfill.methods.generation.records import Details, Script
-from fedfill.pool.bans import erased_images, prompt_digest, read_bans
+from fedfill.pool.bans import erased_images, prompt_digest, read_bans, read_purges
 from fedfill.pool.samples import read_table, write_table
 from fedfill.storage.run_folder import (
     BANS_FOLDER,
     CACHE_FOLDER,
     CLIENTS_FOLDER,
+    DAMAGED_FOLDER,
     INSPECTION_FOLDER,
     PROMPTS_FILE,
     REPORT_FILE,
@@ -22,6 +24,8 @@ from fedfill.storage.run_folder import (
     pool_file,
     round_file,
 )
+from fedfill.storage.seal import sealed_json
+from fedfill.storage.slugs import slug
 from fedfill.storage.store import PARTIAL
 from fedfill.synthesis.prompts.writing import Prompt
 
@@ -38,20 +42,23 @@ class Traces:
     @classmethod
     def find(cls, folder: RunFolder, client: str) -> Self:
         traces, derived = cls(folder), set()
+        if folder.record().kind == "system-prompt":
+            return traces._search_uploads(client)
         for number in range(1, folder.rounds_done() + 1):
             derived |= traces._search_script(number, client)
             derived |= traces._search_pool(number, client)
         for name, ban in read_bans(folder).items():
             if ban.prompt and ban.prompt_digest in derived:
                 clean = ban.model_copy(update={"prompt": None})
-                traces.records[f"{BANS_FOLDER}/{name}"] = clean.model_dump_json(indent=1).encode()
+                traces.records[f"{BANS_FOLDER}/{name}"] = sealed_json(clean)
         return traces
 
     def files(self) -> Iterator[str]:
         """Those that erasing changes or deletes, and those that it may."""
         yield from (*self.records, *map(pool_file, self.images))
-        for key in (*_expendable(self.folder), CLIENTS_FOLDER):
+        for key in _expendable(self.folder):
             yield from self.folder.files(key)
+        yield from (key for key in self.folder.files(CLIENTS_FOLDER) if f"/{INBOX}/" in key)
 
     def erase(self) -> None:
         for number, ids in self.images.items():
@@ -60,6 +67,14 @@ class Traces:
         for key, content in self.records.items():
             self.folder.write(key, content)
         erase_copies(self.folder)
+
+    def _search_uploads(self, client: str) -> Self:
+        for number in range(1, self.folder.rounds_done() + 1):
+            texts = self.folder.load(key := round_file(number, PROMPTS_FILE), Version)
+            if texts.uploads.pop(client, None) is not None:
+                self.records[key] = sealed_json(texts)
+                self.first_round = self.first_round or number
+        return self
 
     def _search_script(self, number: int, client: str) -> set[str]:
         if not self.folder.exists(key := round_file(number, PROMPTS_FILE)):
@@ -76,7 +91,7 @@ class Traces:
         others = [caption for caption in script.captions if caption.client != client]
         if derived or others != script.captions:
             script.captions = others
-            self.records[key] = script.model_dump_json(indent=1).encode()
+            self.records[key] = sealed_json(script)
         return derived
 
     def _search_pool(self, number: int, client: str) -> set[str]:
@@ -94,8 +109,8 @@ def erase_copies(folder: RunFolder) -> None:
     for key in _expendable(folder):
         folder.remove(key)
     erased = erased_images(folder)
-    for slug in (folder / CLIENTS_FOLDER).names():
-        discard(folder / CLIENTS_FOLDER / slug / INBOX, erased)
+    for name in (folder / CLIENTS_FOLDER).names():
+        discard(folder / CLIENTS_FOLDER / name / INBOX, erased)
 
 
 def _expendable(folder: RunFolder) -> list[str]:
@@ -104,5 +119,7 @@ def _expendable(folder: RunFolder) -> list[str]:
     litter = [key for key in folder.files() if key.endswith(PARTIAL)]
     litter += [round_file(number, "scratch") for number in range(1, done + 1)]
     unfinished = [round_file(done + 1, ""), pool_file(done + 1)]
-    derived = [CACHE_FOLDER, INSPECTION_FOLDER, REPORT_FILE]
+    purged = [slug(purge.client) for purge in read_purges(folder)]
+    derived = [CACHE_FOLDER, INSPECTION_FOLDER, REPORT_FILE, DAMAGED_FOLDER]
+    derived += [f"{CLIENTS_FOLDER}/{name}/{CACHE_FOLDER}" for name in purged]
     return [*derived, *unfinished, *litter]

@@ -16,6 +16,7 @@ from fedfill.inspection.export import Layout, export
 from fedfill.inspection.lineage import Lineage
 from fedfill.inspection.rounds import list_versions
 from fedfill.pool.bans import Ban
+from fedfill.settings.sharing import WITHHELD
 from fedfill.storage.run_folder import RunFolder
 
 # What needs PyTorch is imported where it is used, so that listing and showing stay quick.
@@ -130,6 +131,8 @@ class Pool:
         """Draw an image again from its record, and compare the two."""
         from fedfill.inspection.redraw import redraw
 
+        if self.show(image).facts["prompt"] == WITHHELD:
+            raise InputError(f"The prompt of {image} was withheld when this run was shared.")
         return redraw(self._read(), image)
 
     def ban(
@@ -147,18 +150,30 @@ class Pool:
         return list_bans(self._read())
 
     def purge(self, client: str, *, reason: str = "", dry_run: bool = False) -> "PurgeReport":
-        """Erase a client's captions, and the prompts and images made from them, for good."""
+        """Erase a client's captions, and the prompts and images made from them, for good.
+
+        In a project it reaches every run. It does not ask: `dry_run` gives its extent.
+        """
         from fedfill.curation.purge import purge
 
         return purge(self._folder, client, reason, dry_run)
 
     def push(
-        self, *, remote: str | None = None, endpoint_url: str | None = None, git: str | None = None
+        self,
+        *,
+        remote: str | None = None,
+        endpoint_url: str | None = None,
+        git: str | None = None,
+        captions: bool | None = None,
+        names: bool | None = None,
     ) -> "Pushed":
-        """Send the history to a DVC remote, and to a Git remote. Both are remembered."""
+        """Send the history to a DVC remote, and to a Git remote. Both are remembered.
+
+        Captions, and paths and folder names, go only if asked for here or in the run's settings.
+        """
         from fedfill.curation.sharing import push
 
-        return push(self._folder, remote, endpoint_url, git)
+        return push(self._folder, remote, endpoint_url, git, captions, names)
 
     def _read(self) -> Catalog:
         return Catalog(self._folder)

@@ -12,12 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fedfill.curation.redaction import Redaction
 from fedfill.data.kinds import Kind
 from fedfill.errors import InputError, require_known
 from fedfill.inspection.catalog import Catalog, chunks
 from fedfill.inspection.display import render
 from fedfill.pool.samples import ROWS_PER_GROUP, SCHEMAS
 from fedfill.progress import track
+from fedfill.storage.damage import require_intact
 
 Layout = Literal["folders", "parquet"]
 Rows = list[dict[str, Any]]
@@ -37,12 +39,18 @@ def export(
     require_known("format", layout, WRITERS)
     if out.is_file() or (out.exists() and any(out.iterdir())):
         raise InputError(f"{out} is not empty. Export into a new folder.")
+    require_intact(catalog.folder)
     frame = catalog.images(number, everything=everything).query("not banned")
     if frame.empty:
         raise InputError("That version has no images to export.")
     columns = [name for name in catalog.schema.names if captions or name != "captions"]
+    as_set = catalog.folder.settings().sharing
+    shared = as_set.model_copy(update={"captions": captions or as_set.captions})
+    redaction = Redaction.of(catalog.folder, shared)
+    batches = _batches(catalog, frame, columns, redaction)
     card = _card(
-        frame,
+        pd.DataFrame([redaction.row(row | {"captions": []}) for row in frame.to_dict("records")]),
+        prompts=shared.captions,
         kind=catalog.kind,
         round=catalog.round(number),
         everything=everything,
@@ -51,8 +59,8 @@ def export(
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
-        (draft := Path(scratch) / "draft").mkdir()
-        WRITERS[layout](draft, _batches(catalog, frame, columns), columns, catalog.kind)
+        (draft := Path(scratch) / "draft").mkdir(mode=0o700 if captions else 0o777)
+        WRITERS[layout](draft, batches, columns, catalog.kind)
         (draft / "README.md").write_text(card, encoding="utf-8")
         draft.replace(out)
     return len(frame)
@@ -64,9 +72,11 @@ def folder_name(label: str) -> str:
     return label if safe == label else f"{safe}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
 
 
-def _batches(catalog: Catalog, frame: pd.DataFrame, columns: list[str]) -> Iterator[Rows]:
+def _batches(
+    catalog: Catalog, frame: pd.DataFrame, columns: list[str], redaction: Redaction
+) -> Iterator[Rows]:
     for chunk in track(chunks(frame), "Exporting"):
-        rows = (sample.as_row() for sample in catalog.samples(chunk))
+        rows = (redaction.row(sample.as_row()) for sample in catalog.samples(chunk))
         yield [{name: row[name] for name in columns} for row in rows]
 
 
@@ -90,7 +100,7 @@ WRITERS = {"folders": _write_folders, "parquet": _write_parquet}
 
 
 def _card(frame: pd.DataFrame, **values: Any) -> str:
-    made_by = frame[["model", "revision", "prompt_model"]]
+    made_by = frame[["model", "revision", "prompt_model"]].astype(object)
     sources = made_by.fillna({"revision": "unknown", "prompt_model": "a template"}).value_counts()
     classes = frame["label"].value_counts().sort_index()
     return render(

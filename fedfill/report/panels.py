@@ -1,8 +1,9 @@
-"""A run in Markdown, for Prefect's artifacts. No caption or prompt may go into these."""
+"""A run in Markdown, for Prefect's artifacts. No caption, prompt or folder name may go there."""
 
 import re
 from collections.abc import Iterable, Sequence
 
+from fedfill.curation.redaction import Redaction
 from fedfill.methods.generation.records import Details
 from fedfill.methods.generation.spending import spending_by_round
 from fedfill.pool.bans import erased_images
@@ -14,13 +15,15 @@ from fedfill.schedule.stints import Verdict
 from fedfill.settings import Settings
 from fedfill.storage.records import RoundRecord
 from fedfill.storage.run_folder import RunFolder
+from fedfill.storage.store import Record
 
 MOST_ROWS = 30
 SHEET_CLASSES = 12
 
 
 def of_run(folder: RunFolder, settings: Settings, first_round: int) -> dict[str, str]:
-    rounds = folder.manifests()[first_round - 1 :]
+    redaction = Redaction.of(folder, settings.sharing)
+    rounds = [_redacted(each, redaction) for each in folder.manifests()[first_round - 1 :]]
     panels = {"accuracy": _accuracy(rounds), "costs": _costs(folder, settings, first_round)}
     if settings.method == "flick":
         panels["decision-matrix"] = _decisions(rounds[-1], folder.record().classes.names)
@@ -31,7 +34,8 @@ def of_run(folder: RunFolder, settings: Settings, first_round: int) -> dict[str,
     return panels
 
 
-def promotion(verdict: Verdict) -> str:
+def promotion(verdict: Verdict, redaction: Redaction | None = None) -> str:
+    verdict = _redacted(verdict, redaction) if redaction else verdict
     sites = next(iter(verdict.tallies.values()), {})
     rows = [
         (site, sum(own.seen), *(percent(each[site].accuracy) for each in verdict.tallies.values()))
@@ -39,6 +43,10 @@ def promotion(verdict: Verdict) -> str:
     ]
     table = _table(("site", "validation images", *verdict.tallies), rows)
     return f"**{verdict.outcome.capitalize()}.** {_text(verdict.reason)}\n\n{table}"
+
+
+def _redacted(record: Record, redaction: Redaction) -> Record:
+    return record.model_validate(redaction.values(record.model_dump(mode="json")))
 
 
 def _accuracy(rounds: Sequence[RoundRecord]) -> str:

@@ -31,6 +31,13 @@ class Result:
         return self.summary.get("scored_on", "test")
 
     @property
+    def rounds_scored_on(self) -> str:
+        """What `accuracy_by_round` is of. Sites score their test images only once, at the end."""
+        if self.summary.get("method") in ("fedmgp", "fedtextgrad"):
+            return "validation"
+        return self.summary.get("rounds_scored_on", self.scored_on)
+
+    @property
     def plug_ins(self) -> Figures | None:
         return Figures(**found) if (found := self.summary.get("plug_ins")) else None
 

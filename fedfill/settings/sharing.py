@@ -2,6 +2,8 @@
 
 from fedfill.settings.section import Address, Count, Section, Url
 
+WITHHELD = "(withheld)"  # stands in a shared file for text that stayed behind
+
 
 class HistorySettings(Section):
     enabled: bool = True
@@ -18,6 +20,6 @@ class HistorySettings(Section):
 
 class SharingSettings(Section):
     captions: bool = False
-    """Let clients' captions go into the report and into pushes."""
+    """Let clients' captions, and text written from them, go into the report and into pushes."""
     names: bool = False
     """Let this machine's paths, and the names of folders above the classes, go there too."""

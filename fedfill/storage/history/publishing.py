@@ -1,14 +1,16 @@
 """A history's Git remote."""
 
+import re
 from pathlib import Path
 
+from fedfill import hosts
 from fedfill.errors import InputError
 from fedfill.storage.history.git import MAIN, Git
 from fedfill.storage.history.objects import POINTER_FILE
 
 PUBLISHED = "refs/remotes/origin/main"  # the remote's main branch as we last left or took it
 INCOMING = "refs/fedfill/incoming"
-TAGS = [f"+refs/tags/{kind}-*:refs/tags/{kind}-*" for kind in ("round", "stint")]
+TAGS = [f"+refs/tags/{kind}-*:refs/tags/{kind}-*" for kind in ("round", "stint", "plugins")]
 
 
 def origin(git: Git) -> str | None:
@@ -18,49 +20,49 @@ def origin(git: Git) -> str | None:
 def set_origin(git: Git, url: str) -> None:
     if Path(url).expanduser().exists():
         url = str(Path(url).expanduser().resolve())
+    _approach(url)
     if url != origin(git):
         git("update-ref", "-d", PUBLISHED)
         git("config", "--", "remote.origin.url", url)
 
 
-def check_origin(git: Git) -> None:
+def check_origin(git: Git, mirror: Git) -> None:
     """A purge must be able to replace what is there, so nothing but our own may be there."""
-    if set(_listed(git, "refs/heads/*")) - {git.head(), git.head(PUBLISHED)}:
+    if set(_listed(git, "refs/heads/*")) - {git.head(), git.head(PUBLISHED), mirror.head()}:
         raise InputError(
             "The Git remote holds commits that this history did not put there, so nothing was"
             " pushed. Give each run an empty repository, or pull first."
         )
 
 
-def publish(git: Git) -> None:
+def publish(git: Git, mirror: Git) -> None:
+    """The mirror's commits go, to the origin of `git`."""
+    url = str(origin(git))
+
     def push(*refs: str) -> None:
-        git("push", "--quiet", "--force", "origin", *refs, failure=_unreachable("push to"))
+        mirror("push", "--quiet", "--force", "--", url, *refs, failure=_unreachable("push to"))
 
-    git("repack", "-adq")
+    mirror("repack", "-adq")
     push(MAIN, *TAGS)
-    if _listed(git, "HEAD") != [git.head()]:
+    if _listed(git, "HEAD") != [mirror.head()]:
         push(f"{MAIN}:refs/heads/master")  # what `git init --bare` makes clones look for
-    git("update-ref", PUBLISHED, MAIN)
+    git("fetch", "--quiet", "--no-tags", str(mirror.root / ".git"), f"+{MAIN}:{PUBLISHED}")
 
 
-def take_news(git: Git) -> None:
-    """Adopt what has been published since we last looked."""
-    git(
-        "fetch",
-        "--quiet",
-        "--no-tags",
-        "origin",
-        f"+{MAIN}:{INCOMING}",
-        failure=_unreachable("read"),
-    )
+def fetch_news(git: Git) -> bool:
+    """Whether anything has been published since we last looked. If so, it is INCOMING."""
+    _approach(str(origin(git)))
+    refs = f"+{MAIN}:{INCOMING}"
+    # Without --refmap, Git would move PUBLISHED too, wherever the origin has a usual refspec.
+    git("fetch", "--quiet", "--no-tags", "--refmap=", "origin", refs, failure=_unreachable("read"))
     if git.head(INCOMING) in (git.head(), git.head(PUBLISHED)):
-        return
+        return False
     if not git("ls-tree", INCOMING, POINTER_FILE):
         raise InputError("The Git remote is not the history of a fedfill run.")
-    if git.head() != git.head(PUBLISHED):
-        raise InputError(
-            "This run and the Git remote have each gone their own way. Pull into a new folder."
-        )
+    return True
+
+
+def adopt_news(git: Git) -> None:
     git("fetch", "--quiet", "origin", *TAGS, failure=_unreachable("read"))
     for ref in (MAIN, PUBLISHED):
         git("update-ref", ref, INCOMING)
@@ -68,7 +70,15 @@ def take_news(git: Git) -> None:
 
 
 def _listed(git: Git, pattern: str) -> list[str]:
+    _approach(str(origin(git)))
     return git("ls-remote", "origin", pattern, failure=_unreachable("read")).split()[::2]
+
+
+def _approach(url: str) -> None:
+    if re.match(r"(?!file:)\w+://", url):
+        hosts.approach("The Git remote", url)
+    else:
+        hosts.announce("The Git remote", url)
 
 
 def _unreachable(verb: str) -> str:

@@ -1,5 +1,6 @@
 """DVC remotes: where a history's files go, and where a purge must follow them."""
 
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -7,15 +8,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fedfill import hosts
 from fedfill.errors import InputError
 from fedfill.progress import track
 from fedfill.storage.history.objects import FOLDER_MARK, intact, md5
+
+ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+AMAZON = "https://s3.amazonaws.com"
 
 
 @dataclass(frozen=True)
 class Remote:
     url: str
     _store: Any  # DVC's object database
+    _endpoint_url: str | None
 
     def missing(self, names: Collection[str]) -> set[str]:
         with self._reaching():
@@ -42,6 +48,13 @@ class Remote:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
+        if self.url.startswith(("http", "webdav")):
+            hosts.approach("The DVC remote", self.url.replace("webdav", "http", 1))
+        else:
+            hosts.announce("The DVC remote", self.url)
+        named = (self._endpoint_url, *map(os.environ.get, ENDPOINT_VARIABLES))
+        if self.url.startswith("s3://"):
+            hosts.approach("The remote's S3 server", next(filter(None, named), AMAZON))
         try:
             yield
         # Each kind of storage has its own family of errors.
@@ -65,20 +78,22 @@ def remotes_of(root: Path) -> list[Remote]:
             own = config.read("repo").get("remote", {}) | config.read("local").get("remote", {})
             names = sorted(own, key=lambda name: name != config["core"].get("remote"))
             return [
-                Remote(config["remote"][name]["url"], repository.cloud.get_remote_odb(name))
-                for name in names
+                Remote(each["url"], repository.cloud.get_remote_odb(name), each.get("endpointurl"))
+                for name, each in zip(names, map(config["remote"].get, names), strict=True)
             ]
     except DvcException as error:
         raise InputError(f"The remotes of {root} cannot be set up.", str(error)) from None
 
 
-def make_default(root: Path, url: str, endpoint_url: str | None) -> None:
-    """Earlier remotes stay in the configuration, so that a purge still reaches them."""
+def make_default(root: Path, url: str, endpoint_url: str | None) -> str:
+    """Return its address. Earlier remotes stay in the configuration, for a purge to reach."""
     from dvc.config import Config, ConfigError
 
     for address in filter(None, (url, endpoint_url)):
         if urlsplit(address).password or urlsplit(address).query:
             raise InputError("A remote's address is published, so it must hold no password.")
+    if endpoint_url:
+        hosts.approach("The remote's S3 server", endpoint_url)
     if not urlsplit(url).scheme:
         url = str(Path(url).expanduser().resolve())
     options = {"url": url} | ({"endpointurl": endpoint_url} if endpoint_url else {})
@@ -89,17 +104,4 @@ def make_default(root: Path, url: str, endpoint_url: str | None) -> None:
             config["core"]["remote"] = name
     except ConfigError as error:
         raise InputError(f"DVC does not accept the remote {url}.", str(error)) from None
-
-
-def erase_from_project(inner: Path, names: Collection[str]) -> Path | None:
-    """Delete files from the cache and remotes of any DVC project around `inner`."""
-    from dvc.repo import Repo
-
-    project = next((folder for folder in inner.parents if (folder / ".dvc/config").exists()), None)
-    if project:
-        with Repo(str(project)) as repository:
-            for name in filter(repository.cache.local.exists, names):
-                repository.cache.local.delete(name)
-        for remote in remotes_of(project):
-            remote.erase(names)
-    return project
+    return url
