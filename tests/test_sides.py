@@ -218,17 +218,15 @@ def test_a_dicom_patient_with_two_folders_is_on_one_side(command, digits, tmp_pa
     assert (len(held | test), held & test) == (36, set())
 
 
-def test_a_run_from_before_the_setting_resumes_with_sites(
+def test_a_run_of_folders_as_sites_resumes_only_as_that(
     prefect_api, command, fedfill, digits, tmp_path
 ):
     source = f"data.train={as_folders(tmp_path / 'images', of_patients(digits))}"
     command("run", source, "data.upper_folders=sites", options=["--out", tmp_path / "run"])
     stored = tmp_path / "run/settings.yaml"
-    lines = stored.read_text().splitlines(keepends=True)
-    stored.write_text("".join(line for line in lines if "upper_folders" not in line))
     resume = ["run", "--params", stored, "--out", stored.parent, "--set", "rounds=2"]
-    status, _, complaint = fedfill(*resume)
-    assert (status, "data.upper_folders" in complaint) == (2, True)
+    status, _, complaint = fedfill(*resume, "--set", "data.upper_folders=null")
+    assert (status, "may be patients" in complaint) == (2, True)
     assert fedfill(*resume, "--set", "data.upper_folders=patients")[0] == 2
     assert fedfill(*resume, "--set", "data.upper_folders=sites")[0] == 0
 
