@@ -67,6 +67,7 @@ def site(
 
     from fedfill.site.site import Site
     from fedfill.storage.lock import holding
+    from fedfill.storage.store import Store
 
     # Two processes could each spend the last of one budget.
     with holding(state.folder / ".lock", 0, f"The site {name} is already running on this machine."):
@@ -77,7 +78,8 @@ def site(
         source = file or ("what --set says" if assignments else "the closed one")
         logger.info("Its policy is %s. All that it sends is logged in %s.", source, home)
         logger.info("Its spent budget and its split are kept in %s.", state.path)
-        member.listener(mailboxes).listen()
+        with holding(Store(home / ".lock"), 0, f"A site is already running in {home}."):
+            member.listener(mailboxes).listen()
 
 
 def worker(

@@ -148,6 +148,13 @@ def test_consent_covers_everyone_who_would_see_captions(start, assignments, part
     assert len(ask("summarise", terms, weights).fields["captions"]) == 3
 
 
+def test_a_private_style_is_held_to_the_caption_rules(start):
+    terms, _ = offer("privacy.captions_epsilon=20")
+    styles = start(CAPTIONS)("summarise", terms).fields["captions"]
+    ask = start(f"captions: {{send: true, deny: [{styles[0]}]}}")
+    assert ask("summarise", terms).fields["captions"][:2] == styles[1:]
+
+
 def test_no_images_features_are_noised_twice(start):
     terms, weights = offer("hpfl.enabled=true", "hpfl.epochs=1")
     ask = start(MARKERS)

@@ -96,7 +96,11 @@ class Site:
             raise RefusalError("call", f"{terms.method} has no such operation.")
         client = self._client(terms, call)
         use_threads(min(client_threads(client.settings), self._policy.threads or ALL_THREADS))
-        return operations[call.operation](client, request)
+        reply = operations[call.operation](client, request)
+        if client.settings.privacy.captions_epsilon and (styles := reply.fields.get("captions")):
+            # No captioner made these, so they have not met the owner's rules yet.
+            reply.fields["captions"] = [each for each in styles if not self._filter.objection(each)]
+        return reply
 
     def _run_folder(self, call: Call) -> Store:
         return Store(self._home) / "runs" / call.run
