@@ -53,8 +53,8 @@ def cached(source: str, form: str, version: str, build: Callable[[Path], None]) 
     entry = _entry(source, form)
     _make_private(entry.parent)
     with _lock(entry):
-        seal = _seal_of(entry)
-        is_current = seal is not None and seal.version == version
+        seal, named = _seal_of(entry), _printable(source)
+        is_current = seal is not None and (seal.source, seal.version) == (named, version)
         if seal and is_current and seal.digests != _digests(entry):
             logger.warning("The cached copy of %s is damaged, and is made again.", source)
             is_current = False
@@ -63,7 +63,7 @@ def cached(source: str, form: str, version: str, build: Callable[[Path], None]) 
             entry.mkdir(OWNER_ONLY)
             try:
                 build(entry)
-                seal = Seal(source=_printable(source), version=version, digests=_digests(entry))
+                seal = Seal(source=named, version=version, digests=_digests(entry))
                 (entry / SEAL_FILE).write_text(seal.model_dump_json(), encoding="utf-8")
             except BaseException:
                 shutil.rmtree(entry)
@@ -100,7 +100,7 @@ def _is_orphan(entry: Path) -> bool:
         return True
     if time.time() - (entry / SEAL_FILE).stat().st_mtime > MOST_DAYS_UNUSED * 24 * 3600:
         return True
-    source = Path(seal.source.encode().decode("unicode_escape"))
+    source = Path(seal.source.encode().decode("unicode_escape", "replace"))
     if not source.is_absolute() or source.is_file():
         return False
     names = (name for _, _, files in os.walk(source, followlinks=True) for name in files)
