@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from fedfill.storage.run_folder import RunFolder
+from tests.helpers import snapshot
 from tests.service import Service
 
 
@@ -39,3 +40,28 @@ def test_a_rollback_pushes_where_ones_own_settings_say(
     assert fedfill("rollback", copy_of(colleagues))[0] == 0
     assert any((tmp_path / "mine").rglob("*.dir"))
     assert not (colleagues.parent / "remote").exists()
+
+
+@pytest.mark.parametrize(
+    "damaged", ["stints/0001/checkpoint.safetensors", "stints/0002/verdict.json"]
+)
+def test_nothing_is_built_on_a_damaged_file(colleagues, copy_of, fedfill, small, damaged):
+    content = bytearray(((run := copy_of(colleagues)) / damaged).read_bytes())
+    content[-20] ^= 1
+    (run / damaged).write_bytes(content)
+    before = snapshot(run / "stints") | snapshot(run / "promoted") | snapshot(run / "rounds")
+
+    status, _, errors = fedfill("rollback", run)
+    assert (status, damaged in errors) == (2, True)
+    assert Service(run, ["fedavg"], small).run().is_failed()
+    assert (
+        snapshot(run / "stints") | snapshot(run / "promoted") | snapshot(run / "rounds") == before
+    )
+
+
+def test_the_model_that_stands_again_verifies(colleagues, copy_of, fedfill, digits_file):
+    run = copy_of(colleagues)
+    second = (run / "promoted/model.safetensors").read_bytes()
+    assert fedfill("rollback", run)[0] == 0
+    assert (run / "promoted/model.safetensors").read_bytes() != second
+    assert fedfill("verify", run)[0] == fedfill("evaluate", run, digits_file)[0] == 0

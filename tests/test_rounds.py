@@ -134,7 +134,9 @@ def test_clients_with_no_one_and_five_images(train, tmp_path, digits):
              "five": data.entries[~held][1:6]}  # fmt: skip
     entries = [replace(entry, domain=site) for site, own in sites.items() for entry in own]
     root = write_folders(tmp_path / "sites", entries, domains=True)
-    sources = [f"data.train={root}", f"data.test={root}", "clients.partition=natural"]
+    test = write_folders(tmp_path / "test", data.entries[~held][6:12])
+    sources = [f"data.train={root}", f"data.test={test}", "clients.partition=natural"]
+    sources += ["data.upper_folders=sites"]
     train(tmp_path / "run", *sources)
     manifest = RunFolder(tmp_path / "run").manifest(1)
     assert (manifest.excluded, manifest.skipped) == ({"none": "no images"}, False)

@@ -10,6 +10,7 @@ import torch
 from fedfill import InputError
 from fedfill.data.digits import COLOURS, handwritten_digits
 from fedfill.methods import fedavg
+from fedfill.methods.fedmgp import client as fedmgp
 from fedfill.storage.message import Message
 from fedfill.storage.run_folder import RunFolder
 from tests.consortium import OVER_SITES
@@ -145,6 +146,20 @@ def test_no_part_of_a_wild_update_reaches_the_checkpoint(
     state = Message.read(RunFolder(tmp_path), "rounds/0001/checkpoint.safetensors")
     assert max(t.abs().max() for t in state.tensors.values() if t.is_floating_point()) < 10
     assert "client-00" not in state.fields["remembered"]
+
+
+def test_wild_prompts_are_bounded_too(train, tmp_path, monkeypatch):
+    def spoiling(client, request):
+        reply = fedmgp.train(client, request)
+        scale = 10**6 if client.name == "client-00" else 1
+        return replace(reply, tensors={name: scale * t for name, t in reply.tensors.items()})
+
+    split = ["clients.count=2", "clients.per_round=2", "clients.partition=iid"]
+    tamper = lambda run: monkeypatch.setitem(run.method.operations, "train", spoiling)  # noqa: E731
+    train(tmp_path, *QUICK, *split, recipe="fedmgp", tamper=tamper)
+    assert named(tmp_path).count("wild") == named(tmp_path).count("client-00 sent a wild") == 1
+    state = Message.read(RunFolder(tmp_path), "rounds/0001/checkpoint.safetensors")
+    assert max(slots.abs().max() for slots in state.part("slots").values()) < 10
 
 
 @pytest.mark.parametrize("recipe", ["fedavg", "tuned"])

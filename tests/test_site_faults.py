@@ -39,7 +39,8 @@ def test_a_slow_site_misses_its_round_and_then_takes_part_again(
 
     consortium.site("chalk", consortium.data("chalk", digits))
     late = consortium.site("scan", consortium.data("scan", digits), slow)
-    train(run, *OVER_SITES, "clients.per_round=2", "sites.deadline=8", "rounds=1", recipe="fedavg")
+    hurried = ["clients.per_round=2", "clients.quorum=1", "sites.deadline=8", "rounds=1"]
+    train(run, *OVER_SITES, *hurried, recipe="fedavg")
     first = RunFolder(run).manifest(1)
     assert "scan, asked to train, missed the deadline of 8 s" in named(run, 1)
     assert (first.excluded, first.skipped) == ({"scan": "no update came"}, False)
@@ -73,7 +74,8 @@ def test_a_site_that_dies_gets_what_it_missed_and_a_new_one_joins(
     members["scan"] = consortium.site("scan", consortium.data("scan", digits), dying)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threading, "excepthook", lambda _: None)
-        train(run, *OVER_SITES, "clients.per_round=3", "sites.silence=6", "rounds=3")
+        lenient = ["clients.per_round=3", "clients.quorum=1", "sites.silence=6"]
+        train(run, *OVER_SITES, *lenient, "rounds=3")
 
     manifests = RunFolder(run).manifests()
     assert [each.cohort for each in manifests] == [

@@ -27,7 +27,7 @@ class Claims:
 
     def note(self, name: str, enrolment: Enrolment) -> None:
         self._trained[name], self._held_back[name] = enrolment.count, enrolment.holdings.validation
-        self._tested[name] = dict(enrolment.holdings).get("test") or 0
+        self._tested[name] = enrolment.holdings.test or 0
 
     def hold(self, run: Run, name: str, operation: str, reply: Message) -> Message | None:
         """The reply as far as it is believed. Scores of too many images are of no use at all."""

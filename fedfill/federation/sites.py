@@ -19,6 +19,7 @@ from fedfill.federation.round import SHARED, Mail, Round
 from fedfill.federation.run import Run
 from fedfill.federation.terms import (
     JOIN,
+    REMARKS,
     RESTOCK,
     SHARED_FOLDER,
     SILENCES,
@@ -162,6 +163,8 @@ class Sites:
             incidents.report(f"{name} is back.")
         if enrolment.no_captions:
             incidents.report(f"{name} sends no captions: {SILENCES[enrolment.no_captions]}.")
+        for remark in enrolment.remarks:
+            incidents.report(f"{name} {REMARKS[remark]}.")
 
     def _restock(self, at: Round, name: str, received: dict[int, list[str]]) -> bool:
         """Send the parcels that it missed, and take back those of rounds that never counted."""

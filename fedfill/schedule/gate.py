@@ -10,7 +10,6 @@ from fedfill.settings.federation import PromotionSettings
 from fedfill.training.tally import Tally, site_metrics
 
 CANDIDATE, STANDING = "candidate", "standing"
-WITHHELD = "Under an ε, a site gives them only with privacy.validation_counts in its policy."
 
 LEAST_DEVIATIONS = 2  # above chance
 ENOUGH_IMAGES = 5  # of a class or a site, for its score to mean something on its own
@@ -33,7 +32,10 @@ def objection(
     """Why the candidate must not be promoted."""
     candidate = tallies[CANDIDATE]
     if not candidate:
-        return f"No site gave validation counts. {WITHHELD}"
+        return (
+            "No site gave validation counts. A site withholds them where it has too few images,"
+            " and under an ε unless its policy sets privacy.validation_counts."
+        )
     if len(candidate) < quorum:
         return (
             f"Only {len(candidate)} of the sites scored it, and clients.quorum asks for {quorum}."

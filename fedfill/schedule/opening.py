@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from fedfill.errors import InputError
 from fedfill.federation import loading
-from fedfill.federation.admission import destination
+from fedfill.federation.admission import destination, make_ready
 from fedfill.federation.fork import network_of
 from fedfill.federation.run import Method, Run, Start
 from fedfill.schedule.promotion import abandon, publish_standing
@@ -21,6 +21,7 @@ def open_stint(settings: Settings, method: Method, out: str) -> Iterator[tuple[R
     """Here `settings.rounds` counts the stint's own rounds. The data may have changed."""
     folder = destination(out, settings)
     with sole_writer(folder) as confirm:
+        make_ready(folder)
         require_same_kind(folder, settings)
         stint, standing = _next_stint(folder)
         last = max(stint.plan.first_round - 1 + settings.rounds, folder.rounds_done())

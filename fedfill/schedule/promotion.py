@@ -2,6 +2,7 @@
 
 from fedfill.curation.sharing import push_as_set
 from fedfill.errors import InputError
+from fedfill.federation.admission import make_ready
 from fedfill.federation.run import Run
 from fedfill.federation.sites import quorum
 from fedfill.federation.stopping import best_round
@@ -91,6 +92,7 @@ def roll_back(folder: RunFolder, reason: str, own: HistorySettings) -> Stint:
     Only this machine's `own` settings say where to push. The folder's may be a colleague's.
     """
     with sole_writer(folder):
+        make_ready(folder)
         good = good_stints(read_stints(folder))
         if len(good) < 2:
             raise InputError(f"{folder.url} has no earlier promoted model to go back to.")
