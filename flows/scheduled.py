@@ -13,7 +13,6 @@ from fedfill.errors import InputError
 from fedfill.federation.run import Run
 from fedfill.federation.summary import UntrainedError, version
 from fedfill.methods.registry import METHODS
-from fedfill.report import panels
 from fedfill.report.page import write_report
 from fedfill.schedule import promotion
 from fedfill.schedule.opening import open_stint
@@ -89,7 +88,7 @@ def _train_and_judge(run: Run, stint: Stint) -> State[None]:
         promotion.reject_untrained(run.folder, stint)
         return _failed(error)
     write_report(run.folder)
-    artifacts.show("promotion", panels.promotion(verdict))
+    artifacts.show_verdict(run, verdict)
     message = f"Stint {stint.number} was {verdict.outcome}. {verdict.reason}"
     return Completed(name=verdict.outcome.capitalize(), message=message)
 
