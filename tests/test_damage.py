@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from fedfill import Pool
-from tests.helpers import as_options, snapshot, weights_of
+from tests.helpers import as_options, git, snapshot, weights_of
 
 TINY = ("model.image_size=8", "flick.fine_tune_steps=2", "generator.steps=1")
 TINY += ("flick.images_per_class=1", "flick.retrieval_threshold=1")
@@ -47,7 +47,8 @@ def harm(path, how, seed=0):
 
 
 def contents(run):
-    return {str(path.relative_to(run)): content for path, content in snapshot(run).items()}
+    files = {str(path.relative_to(run)): content for path, content in snapshot(run).items()}
+    return {key: content for key, content in files.items() if "/.dvc/tmp/" not in key}
 
 
 @pytest.fixture(scope="module")
@@ -213,6 +214,20 @@ def test_a_damaged_history_is_named_and_rebuilt_from_the_folder(
     assert fedfill("verify", run, "--repair")[0] == 0
     assert Pool(run).versions().equals(Pool(sound).versions())  # with every checkpoint
     assert essentials(run) == essentials(sound)
+
+
+@pytest.mark.parametrize("pattern", [".git/objects/*/*", ".dvc/config", ".dvc/outbox.json"])
+def test_a_repaired_history_is_pushed_where_it_was(sound, copy_of, fedfill, tmp_path, pattern):
+    run, published = copy_of(sound), tmp_path / "published.git"
+    git("init", "--bare", published, cwd=tmp_path)
+    Pool(run).push(remote=str(tmp_path / "remote"), git=str(published))
+    for path in run.glob(f"history/{pattern}"):
+        harm(path, lambda *_: b"[")
+    assert fedfill("verify", run)[0] == 2
+    assert fedfill("verify", run, "--repair")[0] == 0
+    assert Pool(run).push().published
+    assert len(Pool.pull(tmp_path / "pulled", git=str(published)).images())
+    assert fedfill("verify", tmp_path / "pulled")[0] == 0
 
 
 def test_an_old_checkpoint_without_a_copy_is_given_up(sound, copy_of, fedfill, tmp_path):

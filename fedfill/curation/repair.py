@@ -6,7 +6,9 @@ from fedfill.curation.traces import erase_copies
 from fedfill.pool.bans import erased_files
 from fedfill.progress import track
 from fedfill.report.page import write_report
+from fedfill.storage import seal
 from fedfill.storage.damage import (
+    FINAL,
     find_faults,
     history_faults,
     older_checkpoints,
@@ -49,7 +51,9 @@ def restore(folder: RunFolder, history: History) -> list[str]:
         listing = history.version().listing
         if checkpoint := listing.pop(CHECKPOINT_FILE, None):
             listing[round_file(history.rounds(), CHECKPOINT_FILE)] = checkpoint
-    listing = older_checkpoints(folder, history) | listing
+    for key, name in older_checkpoints(folder, history).items():
+        if key not in listing and md5(folder.read(key)) != name:
+            mender.set_aside(key)  # it is read from the history from now on
     written = [
         key for key in track(in_order(listing), "Pulling") if mender.put_back(key, listing[key])
     ]
@@ -86,13 +90,21 @@ class Mender:
         if name in self._erased:
             return False
         content = self._history.fetch(name, key)
-        self._keep(key)
+        if not self._is_superseded(key):
+            self._keep(key)
         self._folder.write(key, content)
         return True
 
     def set_aside(self, key: str) -> None:
         self._keep(key)
         self._folder.discard(key)
+
+    def _is_superseded(self, key: str) -> bool:
+        """A round's whole file differs only where its author has since withheld more, or less."""
+        content = (
+            self._folder.read(key) if key.startswith(FINAL) and self._folder.exists(key) else b""
+        )
+        return bool(seal.seal_of(content)) and not seal.is_broken(content)
 
     def _keep(self, key: str) -> None:
         if self._folder.exists(key):

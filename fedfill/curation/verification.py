@@ -23,7 +23,7 @@ from fedfill.storage.history import publishing
 from fedfill.storage.history.bundle import BUNDLE_FILE
 from fedfill.storage.history.objects import POINTER_FILE, md5
 from fedfill.storage.history.pairing import claim_history, no_history, own_history
-from fedfill.storage.history.repository import History, Version, tag
+from fedfill.storage.history.repository import CONFIG_FILE, History, Version, tag
 from fedfill.storage.lock import sole_writer
 from fedfill.storage.run_folder import (
     CHECKPOINT_FILE,
@@ -50,12 +50,28 @@ def verify(folder: RunFolder) -> Findings:
         folder.record()
     try:
         history = own_history(folder)
-        faults = find_faults(folder, history) + history_faults(folder, history)
+        faults = find_faults(folder, history) + _setup_faults(history)
+        faults += [] if _setup_faults(history) else history_faults(folder, history)
     except DamagedError as error:
         faults = [*find_faults(folder, no_history(folder)), damaged(HISTORY_FOLDER, error)]
     if not faults and folder.finished() and not folder.exists(REPORT_FILE):
         faults.append(Fault(REPORT_FILE))
     return Findings(faults)
+
+
+def _setup_faults(history: History) -> list[Fault]:
+    """In the files that say where a history's remotes are, and what they have got."""
+    faults = []
+    for name in (history.place / ".dvc").names():
+        key = f".dvc/{name}"
+        try:
+            if key == CONFIG_FILE:
+                history.remotes  # noqa: B018
+            elif name.endswith(".json"):
+                history.place.read_json(key)
+        except InputError as error:
+            faults.append(damaged(f"{HISTORY_FOLDER}/{key}", error.detail.partition("\n")[0]))
+    return faults
 
 
 def repair(folder: RunFolder) -> Findings:
@@ -66,7 +82,12 @@ def repair(folder: RunFolder) -> Findings:
             claim_history(folder)
             history = History(folder)
         mender = Mender(folder, history)
-        repaired = _mend_folder(folder, history, mender)
+        repaired = {}
+        for fault in _setup_faults(history):
+            mender.set_aside(fault.path)
+            history.git.check_out()
+            repaired[fault.path] = "made again from the history's latest version"
+        repaired |= _mend_folder(folder, history, mender)
         if not find_faults(folder, history):
             if HISTORY_FOLDER in found:
                 _rebuild_history(folder, mender.aside / HISTORY_FOLDER)
@@ -152,6 +173,8 @@ def _mend_history(folder: RunFolder, history: History, mender: Mender) -> dict[s
 def _rebuild_history(folder: RunFolder, aside: Store) -> None:
     """New commits over the same files. Only Git's part is set aside."""
     place, origin, known = folder / HISTORY_FOLDER, None, {}
+    refs = (publishing.PUBLISHED, publishing.INCOMING)
+    seen = {ref: place.read(f".git/{ref}") for ref in refs if place.exists(f".git/{ref}")}
     with suppress(InputError):
         old = History(folder)
         origin = publishing.origin(old.git)
@@ -168,6 +191,11 @@ def _rebuild_history(folder: RunFolder, aside: Store) -> None:
     with history.writing():
         if origin:
             publishing.set_origin(history.git, origin)
+        # A push replaces only commits that this history is known to have put there.
+        for ref, commit in seen.items():
+            with suppress(InputError, ValueError):
+                tip = bytes.fromhex(commit.decode()).hex()
+                history.git("fetch", "--quiet", "--no-tags", "origin", f"+{tip}:{ref}")
         record(folder, history, known | _checkpoints_by_seal(folder, history))
 
 
