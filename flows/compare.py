@@ -46,6 +46,7 @@ def compare(
     trials: Sequence[Trial], place: str, target: float | None, zero_shot: bool
 ) -> Comparison:
     out = Store.at(place)
+    presentation.require_room(out)
     if out.names() and "runs" not in out.names():
         raise InputError(f"{out.url} holds other files than a comparison's. Choose another --out.")
     variants: dict[str, list[Trial]] = {}

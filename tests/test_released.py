@@ -13,7 +13,7 @@ import dvc.api
 import pytest
 
 from fedfill import Pool
-from tests.helpers import snapshot, weights_of
+from tests.helpers import as_options, snapshot, weights_of
 
 IMAGE, ERASED = "ada8750cdb8d", "48c139fc33d3"
 RUNS = ("flick", "hpfl", "scheduled")
@@ -59,10 +59,18 @@ def test_training_goes_on_from_its_own_settings(prefect_api, fedfill, name, roun
     options = ("--params", f"{name}/settings.yaml", "--set", f"rounds={rounds}", "--out", name)
     status, _, complaint = fedfill("run", *options, "--set", "training.epochs=2")
     assert (status, "training.epochs was 1" in complaint) == (2, True)
-    status, _, complaint = fedfill("run", *options, "--set", "data.upper_folders=sites")
+    status, _, complaint = fedfill("run", *options)
     assert status == 0, complaint
     assert Pool(name).versions()["tag"].tolist() == [f"round-{n + 1}" for n in range(rounds)]
     assert fedfill("verify", name)[0] == 0
+
+
+def test_it_may_be_given_the_settings_that_came_after_it(prefect_api, fedfill):
+    later = ("captioner.no_numbers=true", "prompts.base_url=http://127.0.0.1/v1")
+    status, _, complaint = fedfill(
+        "run", "--params", "flick/settings.yaml", *as_options(later), "--out", "flick"
+    )
+    assert (status, "takes them: captioner.no_numbers" in complaint) == (0, True), complaint
 
 
 def test_its_schedule_goes_on_from_the_standing_model(prefect_api, fedfill):

@@ -50,8 +50,8 @@ def verify(folder: RunFolder) -> Findings:
         folder.record()
     try:
         history = own_history(folder)
-        faults = find_faults(folder, history) + _setup_faults(history)
-        faults += [] if _setup_faults(history) else history_faults(folder, history)
+        faults = find_faults(folder, history)
+        faults += _setup_faults(history) or history_faults(folder, history)
     except DamagedError as error:
         faults = [*find_faults(folder, no_history(folder)), damaged(HISTORY_FOLDER, error)]
     if not faults and folder.finished() and not folder.exists(REPORT_FILE):
@@ -65,7 +65,7 @@ def _setup_faults(history: History) -> list[Fault]:
     for name in (history.place / ".dvc").names():
         key = f".dvc/{name}"
         try:
-            if key == CONFIG_FILE:
+            if key == CONFIG_FILE and not history.is_configured_as_recorded():
                 history.remotes  # noqa: B018
             elif name.endswith(".json"):
                 history.place.read_json(key)

@@ -17,6 +17,7 @@ from fedfill.settings import Settings, validate
 from fedfill.settings.layers import fields, flatten
 from fedfill.storage.damage import Fault, find_faults, recorded_files, refuse
 from fedfill.storage.history.pairing import claim_history, own_history
+from fedfill.storage.history.project import require_unpushed
 from fedfill.storage.history.repository import require_git
 from fedfill.storage.lock import sole_writer
 from fedfill.storage.records import RunRecord
@@ -101,6 +102,12 @@ def destination(out: str | Path, settings: Settings) -> RunFolder:
         raise InputError("With dask.address, the run folder must be on S3, where workers reach it.")
     if settings.history.enabled:
         require_git()
+    require_unpushed(folder, settings.sharing)
+    if folder.exists(RUN_FILE) and (part := folder.record().inputs.get("withheld")):
+        raise InputError(
+            f"{folder.url} was shared with its {part} withheld, so it cannot be extended."
+            f" Ask its owner to push with --{part}."
+        )
     return folder
 
 

@@ -36,6 +36,11 @@ class Fork:
         self._require_intact()
         if not 1 <= self.round <= self.parent.whole_rounds():
             self.parent.require_round(self.round)
+        if self.parent.record().inputs.get("withheld") == "captions":
+            raise InputError(
+                f"{self.parent.url} was shared with its captions withheld, so it cannot be forked."
+                " Ask its owner to push with --captions."
+            )
         if settings.rounds < self.round:
             raise InputError(f"rounds is {settings.rounds}, but the fork starts at {self.round}.")
         if network_of(settings) != network_of(self.parent.settings()):

@@ -149,6 +149,11 @@ class History:
         first, _, _ = self.git.log()[0]
         return self.git.show(first, CONFIG_FILE) == self._config()
 
+    def is_configured_as_recorded(self) -> bool:
+        if not self.git.head():
+            return True
+        return self.git.show(MAIN, CONFIG_FILE).encode() == (self.root / CONFIG_FILE).read_bytes()
+
     def names(self) -> set[str]:
         """Every file and folder listing that some version refers to."""
         return set(self.contents())
