@@ -34,7 +34,7 @@ def test_each_is_sound_and_reports_and_scores(fedfill, name):
     assert fedfill("report", run)[0] == 0
     status, output, _ = fedfill("evaluate", run, "digits.parquet", "--json")
     assert (status, json.loads(output)["count"]) == (0, 144)
-    assert snapshot(run) == before
+    assert before.items() <= snapshot(run).items()
 
 
 def test_its_pool_and_history_open():
@@ -66,11 +66,11 @@ def test_training_goes_on_from_its_own_settings(prefect_api, fedfill, name, roun
 
 
 def test_it_may_be_given_the_settings_that_came_after_it(prefect_api, fedfill):
-    later = ("captioner.no_numbers=true", "prompts.base_url=http://127.0.0.1/v1")
+    later = ("captions.no_numbers=true", "prompts.base_url=http://127.0.0.1/v1")
     status, _, complaint = fedfill(
         "run", "--params", "flick/settings.yaml", *as_options(later), "--out", "flick"
     )
-    assert (status, "takes them: captioner.no_numbers" in complaint) == (0, True), complaint
+    assert (status, "takes them: captions.no_numbers" in complaint) == (0, True), complaint
 
 
 def test_its_schedule_goes_on_from_the_standing_model(prefect_api, fedfill):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from safetensors import SafetensorError, deserialize
 
 from fedfill.errors import bullets
+from fedfill.progress import track
 from fedfill.storage import seal
 from fedfill.storage.history.objects import Listing, md5
 from fedfill.storage.history.pairing import own_history, revision_of
@@ -174,8 +175,10 @@ def _survey(folder: RunFolder, history: History, within: tuple[str, ...]) -> lis
                     recorded.pop(beside + name, None)
                 if beside.startswith(within):
                     faults |= {beside + f.path: f.inside(beside) for f in model_faults(model)}
-    for key in present:
-        if not key.startswith(within) or re.search(rf"/\.|{PARTIAL}$", key):
+    wanted = [key for key in present if key.startswith(within)]
+    # Only a whole run takes long, and the browser's threads cannot share a bar.
+    for key in track(wanted, "Verifying") if within == ("",) else wanted:
+        if re.search(rf"/\.|{PARTIAL}$", key):
             continue
         if round_of(key) > rounds and not EXPENDABLE.match(key):
             continue  # its round will be begun again
