@@ -14,6 +14,7 @@ from fedfill.pool import measures
 from tests.conftest import few_digits
 
 OTHER = {"zero": "one", "one": "seven", "seven": "zero"}
+from tests.test_recipes import retouched
 
 
 def test_duplication_counts_repeats_within_and_between_clients():
@@ -41,6 +42,7 @@ def test_distances_match_values_worked_by_hand():
 
 
 def test_an_audit_finds_what_was_planted(train, tmp_path, digits, digits_file, fedfill):
+    digits = [replace(entry, content=retouched(entry.content)) for entry in digits]
     wrong = [replace(entry, label=OTHER[entry.label]) for entry in digits[::20]]
     honest = [entry for row, entry in enumerate(digits) if row % 20]
     compressed = io.BytesIO()

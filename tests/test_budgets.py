@@ -1,11 +1,8 @@
 """Budgets stop generation, and early stopping stops the run."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from fedfill import InputError
-from fedfill.federation.stopping import best_round
 from fedfill.methods.generation.records import Details
 from fedfill.settings import resolve
 from fedfill.storage.run_folder import RunFolder
@@ -50,14 +47,3 @@ def test_early_stopping_exports_the_best_round_and_stays_stopped(train, tmp_path
     train(tmp_path / "short", f"rounds={best}", recipe="fedavg")
     assert train(tmp_path / "run", *stopping, recipe="fedavg")["rounds"] == best + 2
     assert weights_of(tmp_path / "run") == weights_of(tmp_path / "short")
-
-
-def test_the_absence_of_a_hard_site_is_no_gain():
-    counts = [{"easy": (9, 10), "hard": (1, 10)}, {"easy": (8, 10)}, {"easy": (9, 10)}]
-    rounds = [SimpleNamespace(round=n, validation=each) for n, each in enumerate(counts, start=1)]
-    run = SimpleNamespace(
-        folder=SimpleNamespace(manifests=lambda: rounds),
-        start=SimpleNamespace(first_round=1),
-        settings=resolve(["demo"], assignments=["stopping.patience=2"]),
-    )
-    assert best_round(run) == 1

@@ -96,5 +96,5 @@ def test_a_site_builds_only_the_network_that_its_policy_names(digits, tmp_path):
     call = Call(id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=terms)
     with pytest.raises(RefusalError, match="model_code"):
         Site("a", str(data), Policy(), tmp_path).respond(call, Message())
-    site = Site("a", str(data), Policy(model_code="ours:build"), tmp_path)
+    site = Site("a", str(data), Policy(least_count=1, model_code="ours:build"), tmp_path)
     assert any(site.respond(call, Message()).fields["holdings"]["train"])

@@ -134,16 +134,12 @@ class Settings(Section):
     @model_validator(mode="after")
     def _enough_clients(self) -> Self:
         clients = self.clients
-        if clients.pooled and (self.sites.exchange or (clients.quorum or 1) > 1):
-            raise ValueError("clients.pooled is for simulations with a clients.quorum of 1")
+        if clients.pooled and self.sites.exchange:
+            raise ValueError("clients.pooled is for simulations")
         counted = clients.partition != "natural" and not self.sites.exchange
         if counted and clients.per_round > clients.count:
             raise ValueError(
                 f"clients.per_round is {clients.per_round}, but clients.count is {clients.count}"
-            )
-        if (clients.quorum or 1) > clients.per_round:
-            raise ValueError(
-                f"clients.quorum is {clients.quorum}, but clients.per_round is {clients.per_round}"
             )
         return self
 
