@@ -12,9 +12,9 @@ from fedfill.data.images import decode, to_png
 from fedfill.data.parquet import write_parquet
 from fedfill.pool import measures
 from tests.conftest import few_digits
+from tests.test_recipes import retouched
 
 OTHER = {"zero": "one", "one": "seven", "seven": "zero"}
-from tests.test_recipes import retouched
 
 
 def test_duplication_counts_repeats_within_and_between_clients():
