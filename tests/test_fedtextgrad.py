@@ -187,7 +187,7 @@ def test_the_merge_gets_every_accepted_edit_and_the_best_prompt_is_exported(mode
     # Each client's neutral edit passes, and together they do harm.
     model.knows = lambda prompt, text: "Bad" not in prompt and prompt.count("Neutral") < 2
     chosen = ["fedtextgrad.merge=concatenate", "fedtextgrad.steps=1", "workers=1", "rounds=2"]
-    folder = improve(*chosen)
+    folder = improve(*chosen, "sharing.captions=true")
     first, summary = texts(folder, 1), folder.summary()
     assert [word in first.after for word in (HOSTILE, "Good two", "Bad")] == [True, True, False]
     assert texts(folder, 2).before == first.after

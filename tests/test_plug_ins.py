@@ -105,7 +105,8 @@ def test_plug_ins_belong_to_their_backbone_and_their_settings(
     second = files()
     assert again(run, "rounds=3", "history.enabled=false")["plug_ins"]["version"] == 4
     assert len(first | second | files()) == 12
-    shutil.copy(plugged / "model/model.safetensors", run / "model")
+    for file in ("model.safetensors", "model.json"):
+        shutil.copy(plugged / "model" / file, run / "model")
     status, _, complaint = fedfill("evaluate", run, digits_file)
     assert (status, "another backbone" in complaint) == (2, True)
 
