@@ -114,7 +114,7 @@ def test_a_colleague_gets_any_version_from_git_and_s3(marked_run, copy_of, tmp_p
     train(tmp_path / "pulled", *longer)
     assert weights_of(tmp_path / "pulled") == weights_of(run) == weights_of(follower)
     with pytest.raises(InputError, match="did not put there"):
-        Pool(tmp_path / "pulled").push()
+        Pool(tmp_path / "pulled").push(remote="s3://pools/shared", git=url)
 
 
 def test_a_remote_that_is_down_is_named_and_the_push_can_be_repeated(

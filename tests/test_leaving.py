@@ -413,7 +413,7 @@ def test_a_purge_asks_and_reaches_the_whole_project(
         assert place in asked
     assert at_a_terminal("y\n")[0] == 0
     assert marks_in(tmp_path, marks=marks) == set()
-    assert marks_in(run / "pool") == {CAPTION, NAME}
+    assert marks_in(run / "rounds") == {CAPTION, NAME}
     assert marks_in(project / "results", *remotes) == set()
 
 
