@@ -158,6 +158,7 @@ def test_a_round_makes_118_calls_besides_validation_and_none_twice(model, improv
     bought, summary = len(model.asks), folder.summary()
     assert summary["llm_requests"] == bought
     folder.discard("rounds/0001/manifest.json")  # as a kill just before the commit leaves it
+    folder.discard("summary.json")
     again = improve("fedtextgrad.merge=uid").summary()
     assert (len(model.asks), again["llm_requests"]) == (bought, bought)
 
