@@ -33,7 +33,10 @@ CLASSIFYING = (
 )
 # By modality: its task, and what shrinks it.
 TASKS = {
-    "image": ("demo", f"{CLASSIFYING} clients.count=4 generator.steps=4"),
+    "image": (
+        "demo",
+        f"{CLASSIFYING} clients.count=4 clients.within_domains=false generator.steps=4",
+    ),
     "audio": ("spoken-digits", f"{CLASSIFYING} warm_start.images=9"),
     "text": (
         "bbh",
@@ -59,7 +62,7 @@ EVERYWHERE = [
 SIMULATED_ONLY = [
     *(f"image {each}" for each in ("local", "central", "promptfl", "clip-local", "best hpfl")),
     "image tuned stopping.patience=1 hpfl.enabled=true hpfl.selection=server",
-    "image fedavg clients.partition=iid clients.within_domains=false clients.per_round=4",
+    "image fedavg clients.partition=iid clients.per_round=4",
     "image tuned model.name=test_resnet model.pretrained=false",
 ]
 POLICY = """\
