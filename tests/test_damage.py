@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from fedfill import Pool
+from fedfill import InputError, Pool
+from fedfill.storage.store import Store
 from tests.helpers import as_options, git, snapshot, weights_of
 
 TINY = ("model.image_size=8", "flick.fine_tune_steps=2", "generator.steps=1")
@@ -294,6 +295,41 @@ def test_without_a_history_a_model_is_exported_again(sound, copy_of, fedfill, re
     assert (status, "rounds/0002/manifest.json is missing" in complaint) == (2, True)
 
 
+def test_plug_ins_are_restored_and_a_clients_memory_begins_afresh(
+    train, fedfill, digits_file, tmp_path
+):
+    run, recipe = tmp_path / "run", "fedavg scaffold hpfl"
+    train(run, *TINY, recipe=recipe)
+    whole = essentials(run)
+    plug_in, memory = (min(run.glob(f"{f}/*.safetensors")) for f in ("model/plugins", "*/*/memory"))
+    for how in HARMS:
+        harm(plug_in, how)
+        status, _, complaint = fedfill("evaluate", run, digits_file)
+        assert (status, plug_in.name in complaint) == (2, True), how
+        assert fedfill("verify", run, "--repair")[0] == 0
+        assert essentials(run) == whole
+    harm(memory, zeroed)
+    with pytest.raises(InputError, match=str(memory.relative_to(run))):
+        train(run, *TINY, "rounds=3", recipe=recipe)
+    assert "begins afresh" in fedfill("verify", run, "--repair")[1]
+    assert train(run, *TINY, "rounds=3", recipe=recipe)["rounds"] == 3
+
+
+def test_a_fork_that_was_cut_short_is_made_again(sound, fedfill, resume, tmp_path, monkeypatch):
+    def full(store, key, content, write=Store.write):
+        if key == "rounds/0001/manifest.json":
+            raise OSError("No space left on device")
+        write(store, key, content)
+
+    command = ("fork", sound, "--round", 3, "--out", tmp_path / "fork")
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "write", full)
+        assert fedfill(*command)[0] == 1
+    assert "Repeat `fedfill fork`" in resume(tmp_path / "fork")[2]
+    assert fedfill(*command)[0] == 0
+    assert weights_of(tmp_path / "fork") == weights_of(sound)
+
+
 def test_lost_settings_let_no_other_settings_in(sound, copy_of, resume):
     (run := copy_of(sound)).joinpath("settings.yaml").unlink()
     status, _, complaint = resume(run, "training.learning_rate=0.5")
@@ -309,9 +345,6 @@ def test_the_last_manifest_of_an_unfinished_run_is_missed(sound, copy_of, fedfil
 
 
 def test_damage_during_a_run_is_not_recorded(train, tmp_path, monkeypatch):
-    from fedfill import InputError
-    from fedfill.storage.store import Store
-
     def spoiling(store, key, content, write=Store.write):
         spoilt = store.url.endswith("0002") and key == "checkpoint.safetensors"
         write(store, key, content[:-4096] + bytes(4096) if spoilt else content)

@@ -109,7 +109,7 @@ def test_other_settings_or_data_never_touch_an_existing_run(train, tmp_path, dig
     assert snapshot(out) == before
 
     train(out, "seed=1", recipe="fedavg", set_aside=True)
-    (earlier,) = (tmp_path / "earlier").iterdir()
+    (earlier,) = (tmp_path / "earlier").glob("run-*")
     assert weights_of(earlier) == before[out / "model/model.safetensors"] != weights_of(out)
 
 

@@ -184,9 +184,9 @@ def _survey(folder: RunFolder, history: History, within: tuple[str, ...]) -> lis
             continue  # its round will be begun again
         if key.startswith(f"{MODEL_FOLDER}/") and not finished:
             continue
-        name = None if recorded.get(key) in erased else recorded.get(key)
+        expected = None if recorded.get(key) in erased else recorded.get(key)
         with suppress(MissingError):
-            if cause := _flaw(folder, key, name):
+            if cause := _flaw(folder, key, expected):
                 faults[key] = damaged(key, cause)
     return sorted(fault for key, fault in faults.items() if key.startswith(within))
 
