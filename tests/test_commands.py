@@ -58,7 +58,8 @@ def test_bad_input_ends_with_status_two(
 ):
     monkeypatch.chdir(tmp_path)
     status, out, err = fedfill(*(flick_run if a == "RUN" else a for a in arguments.split()))
-    assert (status, out) == (2, "")
+    assert status == 2
+    assert not out or arguments.startswith("check")  # which first names the hosts
     assert message in err
     assert not list(tmp_path.iterdir())
 

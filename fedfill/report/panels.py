@@ -34,8 +34,8 @@ def of_run(folder: RunFolder, settings: Settings, first_round: int) -> dict[str,
     return panels
 
 
-def promotion(verdict: Verdict, redaction: Redaction | None = None) -> str:
-    verdict = _redacted(verdict, redaction) if redaction else verdict
+def promotion(verdict: Verdict, redaction: Redaction) -> str:
+    verdict = _redacted(verdict, redaction)
     sites = next(iter(verdict.tallies.values()), {})
     rows = [
         (site, sum(own.seen), *(percent(each[site].accuracy) for each in verdict.tallies.values()))
