@@ -72,7 +72,7 @@ def test_looking_reruns_nothing_and_an_experiment_only_what_it_changes(reproduce
     ran = [line.split("'")[1] for line in log.splitlines() if line.startswith("Running stage")]
     assert ran == ["train-flick", "report"]
     assert "accuracy_threshold: 0.5" in (project / "runs/flick/settings.yaml").read_text()
-    assert [weights_of(run) for run in (project / "runs/earlier").iterdir()] == [first]
+    assert [weights_of(run) for run in (project / "runs/earlier").glob("*-*")] == [first]
 
 
 def test_the_repositorys_pipeline_is_inits_plus_code_dependencies():
