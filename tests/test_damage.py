@@ -299,9 +299,9 @@ def test_plug_ins_are_restored_and_a_clients_memory_begins_afresh(
     train, fedfill, digits_file, tmp_path
 ):
     run, recipe = tmp_path / "run", "fedavg scaffold hpfl"
-    train(run, *TINY, recipe=recipe)
+    train(run, *TINY, "clients.per_round=8", recipe=recipe)
     whole = essentials(run)
-    plug_in, memory = (min(run.glob(f"{f}/*.safetensors")) for f in ("model/plugins", "*/*/memory"))
+    plug_in, memory = map(min, map(run.glob, ("model/plugins/*.safetensors", "*/*/memory/2.*")))
     for how in HARMS:
         harm(plug_in, how)
         status, _, complaint = fedfill("evaluate", run, digits_file)
@@ -310,9 +310,10 @@ def test_plug_ins_are_restored_and_a_clients_memory_begins_afresh(
         assert essentials(run) == whole
     harm(memory, zeroed)
     with pytest.raises(InputError, match=str(memory.relative_to(run))):
-        train(run, *TINY, "rounds=3", recipe=recipe)
+        train(run, *TINY, "rounds=3", "clients.per_round=8", recipe=recipe)
     assert "begins afresh" in fedfill("verify", run, "--repair")[1]
-    assert train(run, *TINY, "rounds=3", recipe=recipe)["rounds"] == 3
+    train(run, *TINY, "rounds=3", "clients.per_round=8", recipe=recipe)
+    assert "begin afresh" in (run / "rounds/0003/manifest.json").read_text()
 
 
 def test_a_fork_that_was_cut_short_is_made_again(sound, fedfill, resume, tmp_path, monkeypatch):

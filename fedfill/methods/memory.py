@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import torch
 
+from fedfill import incidents
 from fedfill.federation.client import Client
 from fedfill.methods.global_state import GlobalState
 from fedfill.seeds import derive_seed
@@ -87,6 +88,7 @@ def absorb(
     drift, remembered = state.drift, dict(state.remembered)
     for client, update in updates:
         if drift and update.fields.get("memory_lost"):
+            incidents.report(f"{client} lacks its memory of earlier rounds, so all begin afresh.")
             return replace(state, drift={}, remembered={})
         remembered[client], change = number, update.part(CONTROL)
         if settings.dynamic:
