@@ -107,9 +107,9 @@ scorer:
 history:
   keep_checkpoints: null
 
-sharing:  # what reports and pushes may hold; the demo's digits are public
-  captions: true  # and prompts written from them
-  names: true  # paths, and the folders above the classes
+sharing:  # what reports and pushes may hold
+  captions: false  # and prompts written from them
+  names: false  # paths, and the folders above the classes
 
 # For one recipe alone, these outrank the lines above. What is set for `tuned` holds for `best` too.
 recipes:

@@ -141,6 +141,8 @@ def small(digits_file):
         "warm_start.images=30",
         "warm_start.steps=40",
         "rehearsal.steps=3",
+        "sharing.captions=true",
+        "sharing.names=true",
     ]
 
 

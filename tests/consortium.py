@@ -16,7 +16,9 @@ from infra.keys import EXCHANGE, QUEUE
 from tests.conftest import eventually
 from tests.helpers import THREE_CLASSES, write_folders
 
-OVER_SITES = (f"sites.exchange=s3://{EXCHANGE}", "data.validation_fraction=0.3", *THREE_CLASSES)
+# With this patience, a test that lacks its quorum fails soon.
+MEETING = (f"sites.exchange=s3://{EXCHANGE}", "sites.patience=120")
+OVER_SITES = (*MEETING, "data.validation_fraction=0.3", *THREE_CLASSES)
 
 # A site that agrees to everything. A test's own policy is laid over it, section by section.
 OPEN = {

@@ -22,7 +22,7 @@ from fedfill.synthesis.backends import Backends
 from fedfill.synthesis.chat import CUT, TOO_LONG, Account, Ask, Reply
 from fedfill.synthesis.prompts.endpoint_chat import EndpointChat
 from fedfill.synthesis.prompts.local_chat import LocalChat
-from infra.keys import EXCHANGE
+from tests.consortium import MEETING
 from tests.helpers import HOSTILE, as_options
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -252,7 +252,7 @@ def test_sites_send_prompts_and_counts_but_no_question(
     model.rewrite = lambda serial: "<prompt>What is the sum of these?</prompt>"
     for data in (tmp_path / "split/sites").iterdir():
         consortium.site(data.name, data)
-    summary = improve(f"sites.exchange=s3://{EXCHANGE}", "fedtextgrad.steps=1").summary()
+    summary = improve(*MEETING, "fedtextgrad.steps=1").summary()
     assert (summary["steps"], summary["scored_on"]) == ({"quoted an example": 3}, "validation")
     assert "prompt:" in consortium.log("client-00")
     assert "sum of" not in consortium.log("client-00")
@@ -262,7 +262,7 @@ def test_a_site_scores_the_prompt_on_its_test_part_and_rewrites_from_enough_ques
     model, consortium, improve, sums, tmp_path
 ):
     consortium.site("chalk", tmp_path / "sums.jsonl", least_count=10, split={"test": 0.2})
-    run = improve(f"sites.exchange=s3://{EXCHANGE}", "clients.per_round=1", "fedtextgrad.steps=1")
+    run = improve(*MEETING, "clients.per_round=1", "fedtextgrad.steps=1")
     summary, held = run.summary(), run.holdings()["chalk"]
     assert (summary["scored_on"], summary["count"]) == ("test", held.test)
     assert summary["by_client"]["chalk"][1] == held.validation != held.test

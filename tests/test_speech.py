@@ -23,7 +23,7 @@ from fedfill.synthesis.generators.drawing import Manner, Order
 from fedfill.synthesis.generators.sounds import SoundDiffusion
 from fedfill.synthesis.generators.speech import Speech
 from flows.run import execute
-from infra.keys import EXCHANGE
+from tests.consortium import MEETING
 from tests.helpers import SITES, as_options, browsing, page_at, weights_of, write_folders
 
 VOICE = "en_US-john-medium"
@@ -206,9 +206,9 @@ def test_compensation_over_real_sites_ends_with_the_bytes_of_the_simulation(
 
     fedfill("site-data", tmp_path / "split", "--preset", "spoken-digits", *as_options(quick))
     for data in (tmp_path / "split/sites").iterdir():
-        consortium.site(data.name, data)
+        consortium.site(data.name, data, split={"validation": 0.2})
     classes = f"data.classes={json.dumps(dict.fromkeys(WORDS))}"
-    listen(tmp_path / "real", "tuned flick", f"sites.exchange=s3://{EXCHANGE}", classes)
+    listen(tmp_path / "real", "tuned flick", *MEETING, classes)
     assert weights_of(tmp_path / "real") == weights_of(tmp_path / "simulated")
 
 

@@ -50,7 +50,6 @@ scorer:
   model: pocket:clip
 privacy:
   styles: colours
-sharing: {captions: true, names: true}  # the digits are public
 fedmgp:
   model: pocket:clip
 warm_start:
