@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fedfill.allocator import separate_heaps
+from fedfill.errors import InputError
 from fedfill.settings import Settings, resolve
 from fedfill.settings.inheritance import forked
 from fedfill_cli.options import Assignments, Out, Params, Presets
@@ -36,7 +37,13 @@ def run(
     ] = False,
 ) -> None:
     """Train, or resume after the last whole round."""
-    _train(resolve(presets or (), params, assignments or ()), out, set_aside)
+    try:
+        settings = resolve(presets or (), params, assignments or ())
+    except InputError:
+        if params and params.name == "settings.yaml":
+            _name_damage(params.parent)
+        raise
+    _train(settings, out, set_aside)
 
 
 def fork(
@@ -67,6 +74,14 @@ def report(
     from fedfill.report.baselines import write_comparison
 
     _show_results(write_comparison(run, baselines or (), out), str(out))
+
+
+def _name_damage(place: Path) -> None:
+    """A run's own settings were valid when it stored them, so they may need a repair."""
+    from fedfill.storage.run_folder import RUN_FILE, RunFolder
+
+    if (place / RUN_FILE).exists():
+        RunFolder.at(place).stored_settings()
 
 
 def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None) -> None:

@@ -361,3 +361,20 @@ def test_a_summary_that_is_a_list_is_named(sound, copy_of, fedfill, tmp_path):
     (run := copy_of(sound)).joinpath("summary.json").write_text("[]")
     status, _, complaint = fedfill("report", run, "--out", tmp_path / "results")
     assert (status, "summary.json is damaged" in complaint) == (2, True)
+
+
+def test_half_a_received_file_does_not_block_resuming(sound, copy_of, resume):
+    whole, run = copy_of(sound, "whole"), copy_of(sound)
+    for path in run.glob("clients/*/received/*"):
+        harm(path, cut)
+    assert (resume(run)[0], resume(whole)[0]) == (0, 0)
+    assert weights_of(run) == weights_of(whole)
+
+
+@pytest.mark.parametrize("how", [deleted, lambda *_: b""], ids=["deleted", "emptied"])
+def test_resuming_from_lost_settings_names_the_repair(sound, copy_of, fedfill, how):
+    harm((run := copy_of(sound)) / "settings.yaml", how)
+    status, _, complaint = fedfill("run", "--params", run / "settings.yaml", "--out", run)
+    assert (status, "settings.yaml" in complaint, "--repair" in complaint) == (2, True, True)
+    assert fedfill("verify", run, "--repair")[0] == 0
+    assert essentials(run) == essentials(sound)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedfill import InputError, Pool
-from fedfill.settings import dump_yaml, parse_yaml
+from fedfill.settings import dump_yaml, parse_yaml, resolve
 from tests.helpers import as_options, call, git, snapshot, weights_of, write_folders
 from tests.test_fedtextgrad import Scripted
 
@@ -150,6 +150,27 @@ def test_a_colleagues_push_never_replaces_whole_files(private_run, copy_of, remo
     assert snapshot(run / "pool") == whole
 
 
+def test_a_run_shared_without_names_is_not_extended_but_forks(
+    private_run, copy_of, remotes, tmp_path, fedfill, own_data, train
+):
+    push(copy_of(private_run), remotes, captions=True)
+    Pool.pull(pulled := tmp_path / "pulled", git=str(remotes[1]))
+    before = snapshot(pulled)
+    for set_aside in (False, True):
+        with pytest.raises(InputError, match=r"cannot be extended.*--names"):
+            train(pulled, *own_data, "rounds=3", set_aside=set_aside)
+    assert snapshot(pulled) == before
+    fork = "fork", pulled, "--round", 2, "--set", own_data[0], "--out", tmp_path / "fork"
+    status, _, complaint = fedfill(*fork)
+    assert status == 0, complaint
+
+
+@pytest.mark.parametrize("preset", ["demo", "images", "speech"])
+def test_no_task_shares_ones_own_data(preset):
+    sharing = resolve([preset], assignments=["data.train=mine"]).sharing
+    assert (sharing.captions, sharing.names) == (False, False)
+
+
 def test_a_pulled_run_sends_nothing_to_its_author(train, small, remotes, tmp_path, fedfill):
     theirs = [f"history.remote={remotes[0]}", f"history.git={remotes[1]}"]
     train(tmp_path / "run", *theirs, "rounds=1", recipe="fedavg")
@@ -266,6 +287,10 @@ def test_an_export_has_captions_only_when_asked_and_then_for_its_owner(private_r
         ("report RUN --out .", "accuracy.csv"),
         ("report RUN --out .", "shared/notes.txt"),
         ("pool show RUN ID --out mine.png", "mine.png"),
+        ("pool redraw RUN ID --out mine.png", "mine.png"),
+        ("compare --preset demo --out .", "report.html"),
+        ("compare --preset demo --out .", "comparison.csv"),
+        ("demo-data .", "test.parquet"),
         ("leakage --preset demo --data . --out mine.html", "mine.html"),
     ],
 )
@@ -430,6 +455,13 @@ def test_fedtextgrads_uploads_are_withheld_and_can_be_purged(
     assert fedfill("run", "--preset", "bbh", *as_options(given), "--out", run)[0] == 0
     push(run, remotes)
     assert marks_in(*remotes, run / "report.html") == set()
+    Pool.pull(bare := tmp_path / "bare", git=str(remotes[1]))
+    for command in (
+        ("run", "--preset", "bbh", *as_options(given), "--out", bare),
+        ("fork", bare, "--round", 1, "--set", given[0], "--out", tmp_path / "fork"),
+    ):
+        status, _, complaint = fedfill(*command)
+        assert (status, "push with --captions" in complaint) == (2, True), complaint
     push(run, remotes, captions=True)
 
     def uploads(folder):

@@ -168,4 +168,5 @@ def test_the_audit_finds_that_captions_give_the_style_away(fedfill, digits_file,
     )
     figures = json.loads(output)
     assert (status, (tmp_path / "a.html").read_text().count("<figure>")) == (0, 12)
+    assert (tmp_path / "a.html").stat().st_mode & 0o077 == 0
     assert figures["above_chance"]["mean"] > 0.25 > figures["above_chance_without_captions"]["mean"]

@@ -7,6 +7,7 @@ import torch
 
 from fedfill.methods import fedavg, validation
 from fedfill.methods.registry import METHODS
+from fedfill.schedule import promotion
 from fedfill.storage.message import Message
 from tests.consortium import OVER_SITES
 from tests.helpers import SITES, write_folders
@@ -118,6 +119,18 @@ def test_a_model_whose_outputs_overflow_is_rejected(prefect_api, small, tmp_path
     settings = [*small, *QUICK, "data.validation_fraction=0.3"]
     ending = Service(tmp_path / "run", ["fedavg"], settings).run()
     assert (ending.name, "better than chance" in ending.message) == ("Rejected", True)
+
+
+def test_weights_that_are_not_finite_are_rejected_whatever_the_counts(stint, tmp_path, monkeypatch):
+    def spoilt(*given, checkpoint=promotion.checkpoint):
+        state = Message.from_bytes(checkpoint(*given))
+        nans = {name: t * torch.nan for name, t in state.tensors.items() if t.is_floating_point()}
+        return Message(state.tensors | nans, state.fields).to_bytes()
+
+    monkeypatch.setattr(promotion, "checkpoint", spoilt)
+    ending = stint(PERFECT)
+    assert (ending.name, "NaN or infinity" in ending.message) == ("Rejected", True), ending.message
+    assert not (tmp_path / "run/promoted").exists()
 
 
 def test_a_stint_that_trained_nothing_fails_and_the_next_begins_anew(stint, tmp_path, monkeypatch):

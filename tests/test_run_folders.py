@@ -124,6 +124,24 @@ def test_runs_are_their_owners_alone_and_no_part_of_git(tmp_path, fedfill, argum
     assert [name for name in git("ls-files", cwd=runs).split() if "/" in name] == []
 
 
+def test_another_accounts_folder_is_refused_while_it_is_open_to_all(
+    tmp_path, fedfill, arguments, monkeypatch
+):
+    def not_ours(path, mode):
+        if path == volume:
+            raise PermissionError
+        os.chmod(path, mode)  # noqa: PTH101
+
+    (volume := tmp_path / "volume").mkdir()
+    volume.chmod(0o777)
+    monkeypatch.setattr("pathlib.Path.chmod", not_ours)
+    status, _, complaint = fedfill(*arguments(volume))
+    assert (status, "open to everyone" in complaint) == (2, True)
+    assert {path.name for path in volume.iterdir()} <= {".lock"}
+    assert fedfill(*arguments(volume / "run", "rounds=1"))[0] == 0
+    assert stat.S_IMODE((volume / "run").stat().st_mode) == 0o700
+
+
 def test_an_odd_name_is_a_plain_folder(tmp_path, fedfill, arguments, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert fedfill(*arguments("b::new"))[0] == 0

@@ -46,6 +46,21 @@ def test_it_resumes_forks_purges_pushes_and_can_be_copied_down(s3, train, fedfil
     )
 
 
+def test_damage_is_found_and_repaired_there(s3, train, fedfill):
+    train(out := "s3://pools/damaged", "model.image_size=8", recipe="fedavg")
+    assert fedfill("verify", out)[0] == 0
+    files = ["model/model.safetensors", "rounds/0001/manifest.json"]
+    model, manifest = keys = [f"pools/damaged/{file}" for file in files]
+    whole = s3.files.cat(keys)
+    s3.files.pipe(model, whole[model][:-4096] + bytes(4096))
+    s3.files.rm(manifest)
+    status, output, _ = fedfill("verify", out, "--json")
+    assert (status, sorted(each["path"] for each in json.loads(output)["faults"])) == (2, files)
+    assert fedfill("verify", out, "--repair")[0] == 0
+    assert s3.files.cat(keys) == whole
+    assert fedfill("verify", out)[0] == 0
+
+
 def test_one_writer_at_a_time_and_a_dead_one_is_replaced(s3, monkeypatch):
     folder = RunFolder("s3://pools/locked")
     with sole_writer(folder) as confirm:

@@ -1,6 +1,5 @@
 """The layout of a run folder."""
 
-import logging
 import os
 import shlex
 from collections.abc import Iterable, Mapping
@@ -46,8 +45,6 @@ STINTS_FOLDER = "stints"
 PROMOTED_FOLDER = "promoted"
 EARLIER_FOLDER = "earlier"  # beside the run folder
 
-logger = logging.getLogger(__name__)
-
 
 def now() -> str:
     """For the name of something that is set aside."""
@@ -63,7 +60,11 @@ def make_private(folder: Path) -> None:
         try:
             folder.chmod(0o700)
         except PermissionError:
-            logger.warning("%s is another account's, and is not closed to others.", folder)
+            if folder.stat().st_mode & 0o007:
+                raise InputError(
+                    f"{folder} is another account's, and is open to everyone. Use a new folder"
+                    f" inside it, or have its owner run: chmod o-rwx {shlex.quote(str(folder))}"
+                ) from None
     if not ignore.exists():
         ignore.write_text("*\n")
 
