@@ -183,6 +183,11 @@ def test_exports_are_loaded_whole_or_not_at_all(run, fedfill, digits, pixels, tm
     assert (status, len(json.loads(output))) == (0, 6)
     trained, prompts = load_model(own, CPU).logits(pixels), load_file(own / "model.safetensors")
     save_file(prompts | {"visual": -prompts["visual"]}, own / "model.safetensors")
+    with pytest.raises(InputError, match="damaged"):
+        load_model(own, CPU)
+    blueprint = json.loads((own / "model.json").read_text())
+    del blueprint["seal"], blueprint["weights_sha256"]  # as one does to change a model on purpose
+    (own / "model.json").write_text(json.dumps(blueprint))
     assert not torch.allclose(load_model(own, CPU).logits(pixels), trained)
     save_file({"text": prompts["text"], "other": prompts["visual"]}, own / "model.safetensors")
     with pytest.raises(InputError, match="damaged"):

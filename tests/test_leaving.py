@@ -17,6 +17,7 @@ from fedfill import InputError, Pool
 from fedfill.settings import dump_yaml, parse_yaml, resolve
 from tests.helpers import as_options, call, git, snapshot, weights_of, write_folders
 from tests.test_fedtextgrad import Scripted
+from tests.test_released import IMAGE
 
 CAPTION, PATH, NAME = "tattooed", "ward9path", "mrn4401"
 MARKS = {CAPTION, PATH, NAME}
@@ -188,14 +189,14 @@ def test_a_pulled_run_sends_nothing_to_its_author(train, small, remotes, tmp_pat
 def test_what_the_first_release_pushed_is_replaced(remotes, tmp_path):
     with tarfile.open(Path(__file__).with_name("released") / "format-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    history = (run := tmp_path / "run") / "history"
+    history = (run := tmp_path / "flick") / "history"
     # It sent its whole cache and its own commits.
     call("dvc", "remote", "add", "-d", "storage", remotes[0], cwd=history)
     shutil.copytree(history / ".dvc/cache", remotes[0])
     git("config", "remote.origin.url", remotes[1], cwd=history)
     git("push", "--tags", "origin", "main", cwd=history)
     git("update-ref", "refs/remotes/origin/main", "main", cwd=history)
-    captions = {each["text"] for each in Pool(run).show("2cb0d9c7acaa").facts["captions"]}
+    captions = {each["text"] for each in Pool(run).show(IMAGE).facts["captions"]}
     assert marks_in(remotes[0], marks=captions)
     assert Pool(run).push().published
     assert not marks_in(*remotes, marks=captions)
