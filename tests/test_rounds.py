@@ -55,8 +55,13 @@ def test_clients_train_on_what_they_received_and_never_get_an_image_twice(
 
     def watch(run):
         monkeypatch.setitem(run.method.operations, "train", counting)
-        caption = run.backends.captioner.caption
-        run.backends.captioner.caption = lambda images: captioned.extend(images) or caption(images)
+        kind = type(run.backends.captioner)
+
+        def noting(captioner, images, caption=kind.caption):
+            captioned.extend(images)
+            return caption(captioner, images)
+
+        monkeypatch.setattr(kind, "caption", noting)
 
     summary = train(tmp_path, "rounds=4", tamper=watch)
     received = {}
