@@ -2,10 +2,15 @@ PYTHON ?= python3.11
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.venv/programs/bin
 export DVC_NO_ANALYTICS := 1
 PYTEST := .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# A few minutes: the mathematics, the settings, and whole rounds of the main recipes.
+QUICK := aggregation algorithms data docs flick_rules partition presets properties recipes rounds \
+	settings stopping structure training
 
-.PHONY: bench demo demo-sites test test-all lint install pocket
+.PHONY: bench demo demo-sites test test-quick lint install pocket
 
+# DVC refuses a lock file that Git ignores, so Git tracks an empty one and overlooks changes to it.
 demo: install
+	git update-index --skip-worktree dvc.lock
 	.venv/bin/dvc repro
 
 # The demo across real processes on loopback. It needs SeaweedFS, which micromamba can fetch.
@@ -15,10 +20,10 @@ demo-sites: install
 	.venv/bin/python -m infra.demo
 
 test: install
-	$(PYTEST) -m 'not slow'
-
-test-all: install
 	$(PYTEST)
+
+test-quick: install
+	$(PYTEST) $(QUICK:%=tests/test_%.py)
 
 # DATA holds cifar10/ and pacs/, each with train.parquet and test.parquet. It needs Linux.
 OUT ?= speed.json

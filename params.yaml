@@ -48,6 +48,9 @@ tuning:
   average_decay: 0.5
   group_norm: true
 
+fedmgp:
+  model: pocket:clip
+
 flick:
   images_per_class: 15
   pool_per_class: 25
@@ -84,9 +87,6 @@ generator:
   guidance: 2.0
   batch_size: 50
 
-fedmgp:
-  model: pocket:clip
-
 privacy:
   captions_epsilon: null
   weights_epsilon: null
@@ -111,8 +111,18 @@ sharing:  # what reports and pushes may hold
   captions: false  # and prompts written from them
   names: false  # paths, and the folders above the classes
 
-# For one recipe alone, these outrank the lines above. What is set for `tuned` holds for `best` too.
+# DVC can watch only a section that is here, so those with nothing set stay too.
+sites: {}
+audio: {}
+promotion: {}
+speed: {}
+hpfl: {}
+speech: {}
+rehearsal: {}
+
+# For one recipe alone, and for those that build on it. These outrank the lines above.
 recipes:
+  fedavg: {}
   tuned:
     training:
       batch_size: 8
@@ -129,6 +139,17 @@ recipes:
     server:
       learning_rate: 1.4
       momentum: 0.3
+  flick: {}
+  best:
+    warm_start:
+      augmentation:
+        shift: 0.03
+        elastic: 0.06
+        recolour: 0.3
+    rehearsal:
+      learning_rate: 0.005
+      final_share: 0.3
+      fade_rounds: 20
   fedmgp:
     rounds: 40
     clients:
@@ -160,13 +181,3 @@ recipes:
       learning_rate: 0.1
       momentum: 0.9
       label_smoothing: 0
-  best:
-    warm_start:
-      augmentation:
-        shift: 0.03
-        elastic: 0.06
-        recolour: 0.3
-    rehearsal:
-      learning_rate: 0.005
-      final_share: 0.3
-      fade_rounds: 20

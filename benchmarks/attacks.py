@@ -4,9 +4,9 @@ import argparse
 from dataclasses import replace
 
 from benchmarks.runs import HOME, SEEDS, bench, spread, train
-from fedfill.federation.client import Client, Operation
-from fedfill.methods import fedavg
-from fedfill.storage.message import Message
+from fedfill.engine.client import Client
+from fedfill.methods.fedavg import client as fedavg
+from fedfill.methods.fedavg.messages import Broadcast, Update
 from fedfill.training.aggregation import blend
 
 HOSTILE = ("client-00", "client-05")
@@ -15,7 +15,7 @@ CLAIMED_COUNT = 10**6
 EVERY_ROUND = ("clients.count=10", "clients.per_round=10", "clients.within_domains=false")
 
 
-def flipping(client: Client, request: Message) -> Message:
+def flipping(client: Client, request: Broadcast) -> Update:
     if client.name in HOSTILE:
         own, last = client.data.train, len(client.classifier.blueprint.classes) - 1
         client = replace(
@@ -24,19 +24,18 @@ def flipping(client: Client, request: Message) -> Message:
     return _boasting(client, fedavg.train(client, request))
 
 
-def scaling(client: Client, request: Message) -> Message:
+def scaling(client: Client, request: Broadcast) -> Update:
     update = fedavg.train(client, request)
     if client.name in HOSTILE:
-        update = replace(update, tensors=blend(request.part(), update.part(), SCALE))
+        update = update.but(weights=blend(request.weights, update.weights, SCALE))
     return _boasting(client, update)
 
 
-def _boasting(client: Client, update: Message) -> Message:
-    claim = {"count": CLAIMED_COUNT} if client.name in HOSTILE else {}
-    return replace(update, fields=update.fields | claim)
+def _boasting(client: Client, update: Update) -> Update:
+    return update.but(count=CLAIMED_COUNT) if client.name in HOSTILE else update
 
 
-ATTACKS: dict[str, Operation] = {"none": fedavg.train, "flip": flipping, "scale": scaling}
+ATTACKS = {"none": fedavg.train, "flip": flipping, "scale": scaling}
 DEFENCES = {
     "mean": ["training.control=0", "server.max_count=600"],
     "robust": [],

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.runs import HOME, SEEDS, bench, spread, train
+from fedfill.apps.inspection.catalog import Catalog
+from fedfill.apps.pool import Pool
 from fedfill.data.entry import Entry
 from fedfill.data.parquet import write_parquet
-from fedfill.inspection.api import Pool
-from fedfill.inspection.catalog import Catalog
+from fedfill.modalities.registry import IMAGE
 from fedfill_cli.terminal import say, show_table
 
 WRONG_SHARE = 0.05
@@ -28,7 +29,7 @@ def plant(source: Path, gallery: Path, seed: int) -> dict[bytes, str]:
     for row in random.choice(len(entries), round(WRONG_SHARE * len(entries)), replace=False):
         others = [name for name in catalog.record.classes.names if name != entries[row].label]
         entries[row] = replace(entries[row], label=str(random.choice(others)))
-    write_parquet(entries, gallery)
+    write_parquet(entries, gallery, IMAGE)
     return {sample.content: sample.label for sample in samples}
 
 

@@ -12,16 +12,16 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 
-from fedfill.browser.grid import PAGE_SIZE
+from fedfill.apps.browser.grid import PAGE_SIZE
+from fedfill.base.progress import track
 from fedfill.data.classes import ClassMap
-from fedfill.data.digits import NAMES
 from fedfill.data.holdings import Holdings
-from fedfill.data.images import to_png
-from fedfill.pool.samples import Sample, write_samples
-from fedfill.progress import track
+from fedfill.modalities.image.decoding import to_png
+from fedfill.modalities.image.digits import NAMES
+from fedfill.runs.pool.samples import Sample, write_samples
+from fedfill.runs.records import PoolChange, RoundRecord, RunRecord
+from fedfill.runs.run_folder import MANIFEST_FILE, RUN_FILE, RunFolder
 from fedfill.settings import resolve
-from fedfill.storage.records import PoolChange, RoundRecord, RunRecord
-from fedfill.storage.run_folder import MANIFEST_FILE, RUN_FILE, RunFolder
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
 from fedfill.synthesis.prompts.writing import Caption, Prompt
 from fedfill_cli.terminal import show_table
@@ -42,7 +42,16 @@ def make_run(folder: RunFolder, images: int) -> None:
     clients = dict.fromkeys(CLIENTS, Holdings(domains=[], train=[], validation=0))
     classes = ClassMap(names=NAMES)
     folder.save(
-        RUN_FILE, RunRecord(classes=classes, clients=clients, images_skipped=0, inputs={}, code="")
+        RUN_FILE,
+        RunRecord(
+            kind="image-classifier",
+            id="",
+            classes=classes,
+            clients=clients,
+            images_skipped=0,
+            inputs={},
+            code="",
+        ),
     )
     folder.save_settings(resolve(["demo"]))
     for number in track(range(1, ROUNDS + 1), f"Making {images:,} images"):

@@ -8,7 +8,7 @@ from statistics import median
 
 import timm
 
-from fedfill.exchange.protocol import digest_of
+from fedfill.storage.mailbox.protocol import digest_of
 from fedfill.storage.message import Message
 from fedfill.storage.s3 import S3
 from fedfill.storage.store import Store

@@ -19,8 +19,8 @@ from diffusers import (
 )
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from fedfill.hardware import choose_device
-from fedfill.model_files import locate
+from fedfill.base.hardware import choose_device
+from fedfill.base.model_files import locate
 from fedfill.settings.generation import GeneratorSettings
 from fedfill.settings.speed import SpeedSettings
 from fedfill.synthesis.generators.diffusion import Diffusion

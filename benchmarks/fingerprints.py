@@ -18,10 +18,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fedfill.data.digits import handwritten_digits
-from fedfill.data.kinds import AUDIO
 from fedfill.data.parquet import write_parquet
-from fedfill.data.spoken_digits import spoken_digits
+from fedfill.modalities.audio.spoken_digits import spoken_digits
+from fedfill.modalities.image.digits import handwritten_digits
+from fedfill.modalities.registry import AUDIO, IMAGE
 from fedfill_cli.main import main as fedfill
 
 CLASSES = ("zero", "one", "seven")
@@ -75,18 +75,21 @@ split: {validation: 0.3, test: 0}
 FEDFILL = [sys.executable, "-m", "fedfill_cli"]
 
 
-def write_data(home: Path) -> dict[str, Path]:
-    seen: Counter[tuple[str, str]] = Counter()
-    digits = []
-    for entry in handwritten_digits():
-        seen[entry.label, entry.domain] += 1
-        digits += [entry] * (entry.label in CLASSES and seen[entry.label, entry.domain] <= 24)
-    files = {kind: home / f"{kind}.parquet" for kind in TASKS} | {"text": home / "text.jsonl"}
-    write_parquet(digits, files["image"])
-    write_parquet([e for e in spoken_digits() if e.label in CLASSES], files["audio"], AUDIO)
-    sums = ({"input": f"What is {n} + {n % 7}?", "target": n + n % 7} for n in range(24))
-    files["text"].write_text("\n".join(map(json.dumps, sums)))
-    return files
+def write_data(kind: str, home: Path) -> Path:
+    file = home / ("text.jsonl" if kind == "text" else f"{kind}.parquet")
+    if kind == "text":
+        sums = ({"input": f"What is {n} + {n % 7}?", "target": n + n % 7} for n in range(24))
+        file.write_text("\n".join(map(json.dumps, sums)))
+    elif kind == "audio":
+        write_parquet([e for e in spoken_digits() if e.label in CLASSES], file, AUDIO)
+    else:
+        seen: Counter[tuple[str, str]] = Counter()
+        digits = []
+        for entry in handwritten_digits():
+            seen[entry.label, entry.domain] += 1
+            digits += [entry] * (entry.label in CLASSES and seen[entry.label, entry.domain] <= 24)
+        write_parquet(digits, file, IMAGE)
+    return file
 
 
 def options_of(case: str, data: Path) -> list[str]:
@@ -142,8 +145,11 @@ def fingerprints(home: Path, only: str) -> Iterator[tuple[str, str]]:
     def out(name: str) -> Path:
         return home / "runs" / name.replace(" ", "_").replace("/", "_")
 
-    for kind, data in write_data(home).items():
+    for kind in TASKS:
         wanted = [c for c in (*EVERYWHERE, *SIMULATED_ONLY) if c.startswith(kind) and only in c]
+        if not wanted:
+            continue
+        data = write_data(kind, home)
         for case in wanted:
             yield case, fingerprint(options_of(case, data), out(case))
         if shared := [case for case in wanted if case in EVERYWHERE]:

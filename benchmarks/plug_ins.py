@@ -9,33 +9,35 @@ from statistics import median
 import torch
 
 from fedfill.data.classes import ClassMap
-from fedfill.federation.memory_watch import MemoryWatch
+from fedfill.engine.memory_watch import MemoryWatch
 from fedfill.methods.hpfl.markers import Marker
 from fedfill.methods.hpfl.plug_in import PlugIn
+from fedfill.methods.hpfl.settings import HpflSettings
 from fedfill.methods.hpfl.store import PlugInStore
 from fedfill.settings import resolve
 from fedfill.storage.store import Store
+from fedfill.training.blueprints import blueprint_of
 from fedfill.training.classifier import Classifier
 
 SETTINGS = resolve(["cifar10", "hpfl"])
+OWN = SETTINGS.section(HpflSettings)
 COUNTS = (100, 1000)
 BATCH, FEATURES, REPEATS = 200, 1024, 3
 
 
 def opened(folder: str) -> PlugInStore:
-    backbone = Classifier.initial(
-        SETTINGS, ClassMap(names=tuple("0123456789")), torch.device("cpu")
-    )
+    blueprint = blueprint_of(SETTINGS, ClassMap(names=tuple("0123456789")))
+    backbone = Classifier.initial(blueprint, SETTINGS, torch.device("cpu"))
     return PlugInStore(Store(folder), backbone)
 
 
 def fill(folder: str, count: int) -> None:
-    store, rows = opened(folder), SETTINGS.hpfl.marker_rows
+    store, rows = opened(folder), OWN.marker_rows
     for number in range(count):
         store.put(
-            f"{number:04}", PlugIn(store.head(None), Marker(torch.rand(rows, FEATURES)), rows)
+            f"{number:04}", PlugIn.of(store.head(None), Marker(torch.rand(rows, FEATURES)), rows)
         )
-    store.publish(SETTINGS.hpfl)
+    store.publish(OWN)
 
 
 def measure(folder: str) -> list[tuple[float, float]]:

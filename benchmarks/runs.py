@@ -28,17 +28,17 @@ def train(
     out: Path,
     presets: Sequence[str],
     assignments: Sequence[str],
-    operations: Mapping[str, Any] | None = None,
+    answers: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Run or resume, and return the summary. `operations` replace those of the clients."""
-    from fedfill.federation.admission import open_run
-    from fedfill.methods.registry import METHODS
+    """Run or resume, and return the summary. `answers` replace clients' own, by operation."""
+
+    from fedfill.engine.admission import open_run
     from flows.run import execute
 
     settings = resolve(presets, assignments=[*LEAN, *assignments])
-    method = METHODS[settings.method]
-    method = replace(method, operations={**method.operations, **(operations or {})})
-    with open_run(settings, method, out, set_aside=True) as run:
+    with open_run(settings, out, set_aside=True) as run:
+        for name, answer in (answers or {}).items():
+            run.operations[name] = replace(run.operations[name], answer=answer)
         return execute(run)
 
 

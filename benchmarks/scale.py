@@ -11,8 +11,9 @@ from PIL import Image
 
 from benchmarks.speed.runners import run_fedfill
 from fedfill.data.entry import Entry
-from fedfill.data.images import to_png
 from fedfill.data.parquet import write_parquet
+from fedfill.modalities.image.decoding import to_png
+from fedfill.modalities.registry import IMAGE
 from fedfill.settings import dump_yaml, resolve
 
 SIDE, IMAGES_EACH, TEST_IMAGES = 32, 5, 1000
@@ -22,7 +23,9 @@ COMMON = ("clients.partition=iid", "clients.per_round=100", "training.epochs=1",
 def write_noise(file: Path, count: int, seed: int) -> Path:
     random = np.random.default_rng(seed)
     pictures = (Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8)) for _ in range(count))
-    write_parquet((Entry("", to_png(each), str(n % 10)) for n, each in enumerate(pictures)), file)
+    write_parquet(
+        (Entry("", to_png(each), str(n % 10)) for n, each in enumerate(pictures)), file, IMAGE
+    )
     return file
 
 

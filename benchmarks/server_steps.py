@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.runs import bench, train
-from fedfill.storage.run_folder import RunFolder
+from fedfill.runs.run_folder import RunFolder
 from fedfill.synthesis import captioner
 from fedfill.synthesis.cache import Cache
 from fedfill.synthesis.embedder import SentenceEmbedder

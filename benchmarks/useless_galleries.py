@@ -7,13 +7,14 @@ import numpy as np
 import typer
 from PIL import Image
 
-from fedfill.data.images import decode, to_png
 from fedfill.data.parquet import write_parquet
 from fedfill.data.sources import list_entries
+from fedfill.modalities.image.decoding import decode, to_png
+from fedfill.modalities.registry import IMAGE
 
 
 def main(gallery: str, out: Path) -> None:
-    entries, random = list_entries(gallery), np.random.default_rng(0)
+    entries, random = list_entries(gallery, IMAGE), np.random.default_rng(0)
     labels = random.permutation([entry.label for entry in entries]).tolist()
     shape = (*decode(entries[0].content).size, 3)
 
@@ -22,8 +23,10 @@ def main(gallery: str, out: Path) -> None:
 
     out.mkdir(parents=True, exist_ok=True)
     shuffled = (replace(entry, label=label) for entry, label in zip(entries, labels, strict=True))
-    write_parquet(shuffled, out / "shuffled.parquet")
-    write_parquet((replace(entry, content=noise()) for entry in entries), out / "noise.parquet")
+    write_parquet(shuffled, out / "shuffled.parquet", IMAGE)
+    write_parquet(
+        (replace(entry, content=noise()) for entry in entries), out / "noise.parquet", IMAGE
+    )
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ Every other module is internal and may change.
 import os
 from typing import TYPE_CHECKING, Any
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 
 if TYPE_CHECKING:
-    from fedfill.inspection.api import Pool
+    from fedfill.apps.pool import Pool
 
 __all__ = ["InputError", "Pool"]
 
@@ -22,6 +22,6 @@ def __getattr__(name: str) -> Any:
     # Pool brings pandas and Arrow with it, which `fedfill --help` should not wait for.
     if name != "Pool":
         raise AttributeError(f"module 'fedfill' has no attribute {name!r}")
-    from fedfill.inspection.api import Pool
+    from fedfill.apps.pool import Pool
 
     return Pool

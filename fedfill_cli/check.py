@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill.settings import Settings, resolve
+from fedfill.settings.layers import warn_of_unread
 from fedfill_cli.options import Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import prefect_server
 
 if TYPE_CHECKING:
-    from fedfill.federation.run import Workshop
+    from fedfill.engine.run import Loaded
 
 MAX_ROWS = 100
 MAX_COLUMNS = 30
@@ -34,32 +35,32 @@ def check(
 ) -> None:
     """Validate settings, data and models. Show the run's hosts, its split and its highest cost."""
     settings = resolve(presets or (), params, assignments or ())
-    if probe and settings.exchanges_prompts:
+    warn_of_unread(settings, assignments or ())
+    if probe and not settings.reads("model"):
         raise InputError(f"--probe tries the generator, which {settings.method} does not use.")
     if probe and sheet.exists() and not _is_sheet(sheet):
         raise InputError(f"{sheet} exists, and is left as it is. Move it, or change --sheet.")
 
-    from fedfill.federation.loading import load, prepare
-    from fedfill.hardware import choose_device
-    from fedfill.methods.registry import METHODS
+    from fedfill.base.hardware import choose_device
+    from fedfill.engine.loading import load, prepare
 
     _show_contacts(settings)
-    run = load(settings, METHODS[settings.method])
+    run = load(settings)
     _show_sites(run, settings.sites.exchange) if settings.sites.exchange else _show_split(run)
-    _show_cost(run) if run.network else _show_requests(run)
+    _show_cost(run)
     prepare(run)
     for reason, count in run.data.left_out.items():
         say(f"Left out of training, as they {reason}: {count:,}.")
     device = choose_device(settings.device)
     say(f"Settings, data and models are in order. Training would run on {device}.")
     if probe:
-        _probe(settings, probe_images * len(run.data.classes), sheet, _noun(run))
+        _probe(settings, probe_images * len(run.data.classes), sheet)
 
 
-def _noun(run: "Workshop") -> str:
-    from fedfill.data.kinds import KINDS
+def _noun(run: "Loaded") -> str:
+    from fedfill.modalities.registry import MODALITIES
 
-    return KINDS[run.settings.data.kind].noun
+    return MODALITIES[run.settings.data.kind].noun
 
 
 def _show_contacts(settings: Settings) -> None:
@@ -92,32 +93,32 @@ def _mark_sheet(drawn: Path, sheet: Path) -> None:
         image.save(sheet, "PNG", pnginfo=marks)
 
 
-def _probe(settings: Settings, images: int, sheet: Path, noun: str) -> None:
+def _probe(settings: Settings, images: int, sheet: Path) -> None:
     with prefect_server(), tempfile.TemporaryDirectory() as folder:
         from flows.probe import probe
 
         found = probe(settings, images, drawn := Path(folder) / "sheet.png")
         if drawn.exists():
             _mark_sheet(drawn, sheet)
-    say(found.finding(noun))
+    say(found.finding)
     if weakest := sorted(found.recall.items(), key=lambda each: each[1])[:MAX_ROWS]:
         show_table(("class", "recall"), ((name, f"{recall:.0%}") for name, recall in weakest))
-    if found.images:
+    if found.drawn:
         say(f"Look at them: {sheet}")
 
 
-def _show_sites(run: "Workshop", exchange: str) -> None:
-    from fedfill.federation.sites import Sites
-    from fedfill.federation.terms import outside_services
+def _show_sites(run: "Loaded", exchange: str) -> None:
+    from fedfill.engine.transports.protocol import outside_services
+    from fedfill.engine.transports.sites import mailboxes
 
-    sites = Sites(exchange, run.settings.sites).members.discover()
+    sites = mailboxes(exchange, run.settings.sites).discover()
     show_table(("site", ""), ((each.name, each.trouble() or "is up") for each in sites), left=2)
     say(f"{len(sites)} sites have a mailbox at {exchange}. Each checks its own data on joining.")
     if run.settings.wants_captions and (hosts := outside_services(run.settings)):
         say(f"Only sites that have agreed to {' and '.join(hosts)} will send captions.")
 
 
-def _show_split(run: "Workshop") -> None:
+def _show_split(run: "Loaded") -> None:
     names, holdings = run.data.classes.names, run.data.holdings()
     show_table(
         ("client", "domain", *names[:MAX_COLUMNS], "train", "held back"),
@@ -141,39 +142,27 @@ def _show_split(run: "Workshop") -> None:
     )
 
 
-def _show_cost(run: "Workshop") -> None:
-    from fedfill.methods.generation.cost import ceiling
+def _show_cost(run: "Loaded") -> None:
+    from fedfill.engine.forecast import ceiling_of
+    from fedfill.engine.method import method_of
 
-    settings = run.settings
-    weights = sum(tensor.nbytes for tensor in run.classifier.weights().values())
-    if settings.method == "fedmgp":
-        weights = weights * settings.fedmgp.slots // settings.fedmgp.groups
-    traffic = 2 * weights * settings.rounds * settings.clients.per_round
-    say(f"Weights sent in {settings.rounds} rounds, both ways: {traffic / 1e6:,.1f} MB.")
-    if settings.rehearses and settings.rehearsal.steps:
+    settings, forecast = run.settings, method_of(run.settings).forecast(run)
+    if traffic := forecast.bytes_each * settings.rounds * settings.clients.per_round:
+        say(f"Weights sent in {settings.rounds} rounds, both ways: {traffic / 1e6:,.1f} MB.")
+    for remark in forecast.remarks:
+        say(remark)
+    most = forecast.ceiling
+    if forecast.demands:
+        most = ceiling_of(forecast.demands, settings, len(run.data.classes))
+        tries = f"{most.image_requests:,} tries if many fail"
+        say(f"At most {most.images:,} {_noun(run)}s, from {tries}.")
+    if most:
         say(
-            f"Each client that judges the rehearsals gets {2 * weights / 1e6:,.1f} MB more a round."
+            f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens."
         )
-    if not settings.generates:
+        _show_fees(settings, most.money)
+    elif not settings.reads("budget"):
         say("Nothing is generated, so there are no fees.")
-        return
-    held = sorted(sum(map(bool, each.train)) for each in run.data.holdings().values())
-    classes, each_round = len(run.data.classes), settings.clients.per_round
-    most = ceiling(settings, classes, sum(held[-each_round:]) or classes * each_round)
-    say(f"At most {most.images:,} {_noun(run)}s, from {most.image_requests:,} tries if many fail.")
-    say(f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens.")
-    _show_fees(settings, most.money)
-
-
-def _show_requests(run: "Workshop") -> None:
-    from fedfill.methods.fedtextgrad.cost import ceiling
-
-    if run.settings.sites.exchange:
-        say("The cost depends on the sites' questions. budget.max_tokens bounds it.")
-        return
-    most = ceiling(run.settings, run.data)
-    say(f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens.")
-    _show_fees(run.settings, most.money)
 
 
 def _show_fees(settings: Settings, money: float | None) -> None:

@@ -4,18 +4,13 @@ from typing import Annotated
 
 from typer import Option
 
-from fedfill.comparison.plan import Common, plan
-from fedfill.settings import resolve
+from fedfill.apps.comparison.plan import Common, default_recipes, plan
 from fedfill.settings.layers import DEFAULT_FILE
+from fedfill.settings.registry import USUAL_RECIPES
 from fedfill_cli.options import AsJson, Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
 
-RECIPES = ("fedavg", "tuned", "flick", "best")
-OF_PROMPT_METHODS = {
-    "fedmgp": ("fedmgp", "promptfl", "clip-local"),
-    "fedtextgrad": ("fedtextgrad", "textgrad-local", "textgrad-central"),
-}
 SEEDS = (0, 1, 2)
 
 
@@ -29,7 +24,7 @@ def compare(
         Option(
             "--recipe",
             metavar="NAME[+NAME]",
-            help=f"The default is {', '.join(RECIPES)}, or a prompt method and its baselines.",
+            help=f"The default is {', '.join(USUAL_RECIPES)}, or a method and its own baselines.",
         ),
     ] = None,
     seeds: Annotated[
@@ -50,12 +45,9 @@ def compare(
 ) -> None:
     """Run or resume recipes over seeds and settings, and say whether synthetic data helped."""
     common = Common(presets or (), params or (None if presets else DEFAULT_FILE), assignments or ())
-    if not recipes:
-        method = resolve(common.presets, common.file, common.assignments).method
-        recipes = list(OF_PROMPT_METHODS.get(method, RECIPES))
-    trials = plan(common, recipes, seeds or SEEDS, varied or ())
+    trials = plan(common, recipes or default_recipes(common), seeds or SEEDS, varied or ())
     with prefect_server():
-        from fedfill.comparison.presentation import HEADER, further_tables, legend, table
+        from fedfill.apps.comparison.presentation import HEADER, further_tables, legend, table
         from flows import compare as flow
 
         await_server()
@@ -68,6 +60,6 @@ def compare(
         show_table(HEADER, table(variant))
         for sentence in (legend(comparison, variant), *variant.verdict):
             say(sentence)
-        for header, rows in further_tables(variant):
-            show_table(header, rows)
+        for each in further_tables(variant):
+            show_table(each.header, each.rows)
     say(f"Report: {out.rstrip('/')}/report.html")

@@ -16,7 +16,7 @@ def contacts(settings: Settings) -> Iterator[tuple[str, str]]:
     captions = "clients' captions, " if settings.wants_captions else ""
     prompts = "prompts made from clients' captions" if captions else "prompts made from class names"
     sees = {"prompts": f"{captions}class names and prompts", "generator": prompts}
-    if settings.method == "fedtextgrad":
+    if settings.data.kind == "text":
         questions = "test questions" if settings.sites.exchange else "questions, their answers"
         sees["prompts"] = f"{questions} and system prompts"
     for section, service in settings.services().items():

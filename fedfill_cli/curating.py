@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option, confirm
 
 import fedfill
-from fedfill.errors import InputError, bullets
-from fedfill.progress import console as diagnostics
+from fedfill.base.errors import InputError, bullets
+from fedfill.base.progress import console as diagnostics
 from fedfill_cli.frames import print_json, show_frame
 from fedfill_cli.options import AsJson, Everything, Reason, RoundNumber, RunDir
 from fedfill_cli.terminal import printable, say
 
 if TYPE_CHECKING:
-    from fedfill.curation.purge import PurgeReport
+    from fedfill.apps.curation.purge import PurgeReport
 
 PRIVATE_PARTS = {
     "captions": "Captions, and text written from clients' data,",
@@ -121,8 +121,8 @@ def push(
 
 def pull(run: RunDir, git: GitUrl = None, as_json: AsJson = False) -> None:
     """Fetch a published run, or update and repair this one."""
-    from fedfill.curation import sharing
-    from fedfill.storage.run_folder import RunFolder
+    from fedfill.apps.curation import sharing
+    from fedfill.runs.run_folder import RunFolder
 
     written = sharing.pull(folder := RunFolder.at(run), git)
     if as_json:

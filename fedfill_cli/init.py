@@ -13,9 +13,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedfill.errors import InputError
-from fedfill.settings import dump_yaml, resolve
-from fedfill.settings.layers import tuning_by_recipe
+from fedfill.base.errors import InputError
+from fedfill.settings import dump_yaml, parse_yaml, resolve
+from fedfill.settings.presets import preset
+from fedfill.settings.registry import DEFAULT, RECOMMENDED, USUAL_RECIPES, declarations
+from fedfill.settings.watching import watched
 from fedfill_cli.terminal import say
 
 TEMPLATES = Path(__file__).with_name("project")
@@ -96,9 +98,27 @@ def project_files(train: str | None, test: str | None) -> dict[str, str]:
         finalize=lambda value: value if isinstance(value, str) else json.dumps(value),
     )
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    settings = resolve([task, "flick"], assignments=LOCAL_WRITER if train else ())
-    values = {"task": task, "settings": settings, "train": train, "test": test}
-    values["recipes"] = dump_yaml({"recipes": tuning_by_recipe(task)})
+    by_recipe = {recipe: watched(recipe) for recipe in USUAL_RECIPES}
+    tuning: dict[str, object] = {recipe: {} for recipe in USUAL_RECIPES} | preset(task).layer[
+        "recipes"
+    ]
+    values: dict[str, object] = {
+        "settings": resolve([task, DEFAULT], assignments=LOCAL_WRITER if train else ()),
+        "train": train,
+        "test": test,
+        "recommended": RECOMMENDED,
+        "watched": by_recipe,
+        "often_set": {
+            section: " ".join(each.often_set)
+            for each in declarations().values()
+            for section in each.sections
+            if each.often_set
+        },
+        "recipes": dump_yaml({"recipes": tuning}),
+    }
+    written = parse_yaml(templates.get_template("params.yaml.jinja").render(values, unset=[]), "")
+    needed = dict.fromkeys(key.partition(".")[0] for keys in by_recipe.values() for key in keys)
+    values["unset"] = [section for section in needed if section not in written]
     return {
         name: templates.get_template(f"{name}.jinja").render(values)
         for name in ("params.yaml", "dvc.yaml")
@@ -113,14 +133,17 @@ def demo_data(
 ) -> None:
     """Write the demo's handwriting as train.parquet and test.parquet."""
     from fedfill.data.parquet import write_parquet
-    from fedfill.data.simulation import read_splits
+    from fedfill.modalities.image.medium import Images
+    from fedfill.modalities.registry import IMAGE
+    from fedfill.modalities.run_data import read_splits
 
-    _, train, test, _ = read_splits(resolve(["demo"]))
+    demo = resolve(["demo"])
+    _, train, test, _ = read_splits(demo, Images(demo.model.image_size))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".demo-") as scratch:
         drafts = [Path(scratch) / f"{name}.parquet" for name in ("train", "test")]
         for draft, part in zip(drafts, (train, test), strict=True):
-            write_parquet(part.entries, draft)
+            write_parquet(part.entries, draft, IMAGE)
             if (file := folder / draft.name).exists() and not filecmp.cmp(draft, file, False):
                 raise InputError(f"{file} exists, with other content. Choose another folder.")
         for draft in drafts:

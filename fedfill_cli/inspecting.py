@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 import fedfill
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill_cli.frames import cell, print_json, show_frame
 from fedfill_cli.options import AsJson, Everything, RoundNumber, RunDir
 from fedfill_cli.terminal import say, show_table
@@ -139,7 +139,7 @@ def browse(
     scorer: Scorer = None,
 ) -> None:
     """Serve the pool browser on this machine, until Ctrl-C."""
-    from fedfill.browser.server import serve
+    from fedfill.apps.browser.server import serve
 
     serve(run, port, scorer, announce=lambda url: print(f"Open {url}", flush=True))
 

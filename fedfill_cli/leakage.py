@@ -25,7 +25,7 @@ def leakage(
     presets = presets or ([] if params or DEFAULT_FILE.exists() else ["images"])
     settings = resolve(presets, params, [f"data.train={data}", *(assignments or ())])
 
-    from fedfill.privacy.leakage import audit
+    from fedfill.apps.leakage.audit import audit
     from fedfill.report.overwriting import require_ours
     from fedfill.storage.store import Store
 

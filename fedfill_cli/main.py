@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from fedfill.allocator import keep_freed_memory
-from fedfill.cancellation import CancelledRunError
-from fedfill.errors import InputError
+from fedfill.base.allocator import keep_freed_memory
+from fedfill.base.cancellation import CancelledRunError
+from fedfill.base.errors import InputError
 from fedfill_cli import (
     check,
     compare,
@@ -81,7 +81,7 @@ for action in (
 app.add_typer(pool, name="pool")
 
 plugins = typer.Typer(
-    help="List, add and remove a model's plug-in heads (HPFL).",
+    help="List, add and remove a model's plug-in heads.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill_cli.options import AsJson
 from fedfill_cli.terminal import say, show_table
 
 if TYPE_CHECKING:
-    from fedfill.inference import Model
+    from fedfill.apps.inference import Model
 
 ModelDir = Annotated[str, Argument(help="A run's model folder, or the run folder itself.")]
 Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Option(help="Where the model runs.")]
@@ -34,7 +34,7 @@ def evaluate(
     global_head: GlobalHead = False,
 ) -> None:
     """Score a model on labelled data, by class and by domain."""
-    from fedfill.report.progress_lines import percent
+    from fedfill.engine.presentation import percent
 
     model = _load(model_dir, device, plug_in, global_head)
     result, head = model.evaluate(data, skip_unreadable)
@@ -102,7 +102,7 @@ def export_onnx(
 
 
 def _load(path: str, device: str, plug_in: str | None, global_head: bool) -> "Model":
-    from fedfill.hardware import choose_device
-    from fedfill.inference import Model
+    from fedfill.apps.inference import Model
+    from fedfill.base.hardware import choose_device
 
     return Model.load(path, choose_device(device), plug_in, global_head)

@@ -9,15 +9,15 @@ from fedfill_cli.options import AsJson
 from fedfill_cli.terminal import say, show_table
 
 if TYPE_CHECKING:
-    from fedfill.methods.hpfl.store import Index
+    from fedfill.engine.plug_ins import Index
 
 Name = Annotated[str, Option(help="The client whose plug-in it is.")]
 
 
 def list_plug_ins(model_dir: ModelDir, as_json: AsJson = False) -> None:
     """List the plug-ins."""
-    from fedfill.curation.plug_ins import open_store
-    from fedfill.hardware import choose_device
+    from fedfill.apps.curation.plug_ins import open_store
+    from fedfill.base.hardware import choose_device
 
     index = open_store(model_dir, choose_device("cpu")).index
     if as_json:
@@ -38,15 +38,15 @@ def add(
     device: Device = "auto",
 ) -> None:
     """Train a new client's plug-in. Nothing else is trained again."""
-    from fedfill.curation import plug_ins
-    from fedfill.hardware import choose_device
+    from fedfill.apps.curation import plug_ins
+    from fedfill.base.hardware import choose_device
 
     _say_version(plug_ins.add(model_dir, name, data, choose_device(device), replace))
 
 
 def remove(model_dir: ModelDir, name: Name) -> None:
     """Remove a plug-in and its marker. Earlier versions in a run's history keep them."""
-    from fedfill.curation import plug_ins
+    from fedfill.apps.curation import plug_ins
 
     _say_version(plug_ins.remove(model_dir, name))
 

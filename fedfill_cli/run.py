@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fedfill.allocator import separate_heaps
-from fedfill.errors import InputError
+from fedfill.base.allocator import separate_heaps
+from fedfill.base.errors import InputError
 from fedfill.settings import Settings, resolve
 from fedfill.settings.inheritance import forked
+from fedfill.settings.layers import warn_of_unread
+from fedfill.settings.schema import SMALL_CNN
 from fedfill_cli.options import Assignments, Out, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
 
 if TYPE_CHECKING:
-    from fedfill.federation.fork import Fork
+    from fedfill.engine.fork import Fork
     from fedfill.report.results import Result
 
 logger = logging.getLogger("fedfill")
@@ -43,6 +45,7 @@ def run(
         if params and params.name == "settings.yaml":
             _name_damage(params.parent)
         raise
+    warn_of_unread(settings, assignments or ())
     _train(settings, out, set_aside)
 
 
@@ -55,11 +58,12 @@ def fork(
     assignments: Assignments = None,
 ) -> None:
     """Go on from any round of a run, with its settings and your changes to them."""
-    from fedfill.federation.fork import Fork
-    from fedfill.storage.run_folder import RunFolder
+    from fedfill.engine.fork import Fork
+    from fedfill.runs.run_folder import RunFolder
 
     parent = RunFolder.existing(run)
     settings = forked(parent.settings(), partial(resolve, presets or (), params, assignments or ()))
+    warn_of_unread(settings, assignments or ())
     _train(settings, out, set_aside=False, fork=Fork(parent, number))
 
 
@@ -78,7 +82,7 @@ def report(
 
 def _name_damage(place: Path) -> None:
     """A run's own settings were valid when it stored them, so they may need a repair."""
-    from fedfill.storage.run_folder import RUN_FILE, RunFolder
+    from fedfill.runs.run_folder import RUN_FILE, RunFolder
 
     if (place / RUN_FILE).exists():
         RunFolder.at(place).stored_settings()
@@ -86,22 +90,25 @@ def _name_damage(place: Path) -> None:
 
 def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None) -> None:
     logger.info("Loading data and models for %s.", out)
-    if settings.averages_small_cnn and not settings.generates:
+    is_tiny = settings.reads("model") and (settings.model.name, settings.model.code) == (
+        SMALL_CNN,
+        None,
+    )
+    if is_tiny and not settings.generates:
         separate_heaps()
     with prefect_server():
-        from fedfill.federation.admission import open_run
-        from fedfill.methods.registry import METHODS
+        from fedfill.engine.admission import open_run
         from fedfill.report.results import Result
         from flows.run import execute
 
-        with open_run(settings, METHODS[settings.method], out, set_aside, fork) as opened:
+        with open_run(settings, out, set_aside, fork) as opened:
             await_server()
             execute(opened)
             _show_results([Result.read(opened.folder)], out)
 
 
 def _show_results(results: Sequence["Result"], out: str) -> None:
-    from fedfill.report.progress_lines import percent
+    from fedfill.engine.presentation import percent
 
     shares = ("accuracy", "mean_domain_accuracy", "balanced_accuracy", "auroc")
     show_table(

@@ -31,7 +31,7 @@ def serve(
     with prefect_server(needed=True):
         await_server()
 
-        from fedfill.storage.run_folder import RunFolder
+        from fedfill.runs.run_folder import RunFolder
         from flows import serving
         from flows.scheduled import Served
 
@@ -41,8 +41,8 @@ def serve(
 
 def promotions(run: RunDir, as_json: AsJson = False) -> None:
     """List a folder's scheduled runs, and what became of each one's model."""
-    from fedfill.schedule.stints import good_stints, read_stints
-    from fedfill.storage.run_folder import RunFolder
+    from fedfill.runs.run_folder import RunFolder
+    from fedfill.runs.stints import good_stints, read_stints
 
     stints = read_stints(RunFolder.existing(run))
     standing = next((stint.number for stint in reversed(good_stints(stints))), None)
@@ -71,8 +71,8 @@ def rollback(
 
     The history is pushed if your own settings, not the run's, name a remote.
     """
-    from fedfill.schedule.promotion import roll_back
-    from fedfill.storage.run_folder import RunFolder
+    from fedfill.apps.schedule.promotion import roll_back
+    from fedfill.runs.run_folder import RunFolder
 
     folder, own = RunFolder.existing(run), HistorySettings()
     if params or presets or assignments or DEFAULT_FILE.exists():

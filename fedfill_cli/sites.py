@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fedfill.errors import InputError
-from fedfill.exchange.protocol import require_name
+from fedfill.apps.site.policy import Policy
+from fedfill.base.errors import InputError
 from fedfill.settings import Settings, dump_yaml, resolve
-from fedfill.site.policy import Policy
+from fedfill.storage.mailbox.protocol import require_name
 from fedfill_cli.options import Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
 
 if TYPE_CHECKING:
     from fedfill.storage.store import Store
 
-REHEARSAL = (
+AS_SIMULATED = (
     "# With this policy, sites act as the simulation's clients do. It is not for real ones.\n"
 )
 
@@ -50,8 +50,8 @@ def site(
     sample: Annotated[int, Option(min=1, help="How many images to preview.")] = 40,
 ) -> None:
     """Take part in runs with this machine's images, until Ctrl-C."""
-    from fedfill.site import policy_file
-    from fedfill.site.state import SiteState
+    from fedfill.apps.site import policy_file
+    from fedfill.apps.site.state import SiteState
 
     usual_home, assignments = Path(f"site-{require_name(name)}").resolve(), assignments or []
     home = home.expanduser().resolve() if home else usual_home
@@ -65,21 +65,22 @@ def site(
     policy_file.require_decisions(rules)
     mailboxes, state = _mailboxes(exchange), SiteState(name)
 
-    from fedfill.site.site import Site
+    from fedfill.apps.site import format_1
+    from fedfill.apps.site.site import Site
     from fedfill.storage.lock import holding
     from fedfill.storage.store import Store
 
     # Two processes could each spend the last of one budget.
     with holding(state.folder / ".lock", 0, f"The site {name} is already running on this machine."):
         policy_file.require_no_lapse(state.remembered(), file, assignments)
-        state.take_up(usual_home)
-        member = Site(name, data, rules, home)
+        format_1.take_up(state, usual_home)
+        own = Site(name, data, rules, home)
         state.remember(policy_file=file and str(file.resolve()), policy_assigned=bool(assignments))
         source = file or ("what --set says" if assignments else "the closed one")
         logger.info("Its policy is %s. All that it sends is logged in %s.", source, home)
         logger.info("Its spent budget and its split are kept in %s.", state.path)
         with holding(Store(home / ".lock"), 0, f"A site is already running in {home}."):
-            member.listener(mailboxes).listen()
+            own.listener(mailboxes).listen()
 
 
 def worker(
@@ -93,7 +94,7 @@ def worker(
     if not settings.generator.queue:
         raise InputError("Set generator.queue, here and at the coordinator.")
 
-    from fedfill.hardware import choose_device
+    from fedfill.base.hardware import choose_device
     from fedfill.synthesis.generators.sounds import PIPELINES
     from fedfill.synthesis.generators.worker import Worker
 
@@ -110,18 +111,19 @@ def site_data(
     presets: Presets = None,
     assignments: Assignments = None,
 ) -> None:
-    """Write each simulated client's images as a site's folder, to rehearse with real sites."""
+    """Write each simulated client's images as a site's folder, to repeat the run with sites."""
     settings = resolve(presets or (), params, assignments or ())
 
-    from fedfill.data.rehearsal import write_sites
+    from fedfill.apps.site_data import write_sites
 
     names = write_sites(settings, folder)
-    (folder / "site.yaml").write_text(REHEARSAL + dump_yaml(_rehearsal_policy(settings)))
+    (folder / "site.yaml").write_text(AS_SIMULATED + dump_yaml(_simulated_policy(settings)))
     say(f"Wrote {', '.join(names)} to {folder}/sites, and the test data and a policy beside it.")
 
 
-def _rehearsal_policy(settings: Settings) -> dict[str, Any]:
-    from fedfill.federation.terms import outside_services
+def _simulated_policy(settings: Settings) -> dict[str, Any]:
+    from fedfill.engine.client import Reveals
+    from fedfill.engine.transports.protocol import outside_services, reveals
 
     parties = outside_services(settings)
     rules = settings.captions.model_dump(mode="json", exclude_defaults=True)
@@ -129,9 +131,9 @@ def _rehearsal_policy(settings: Settings) -> dict[str, Any]:
         "least_count": 1,
         "split": {"validation": settings.data.validation_fraction, "test": 0},
         "captions": {"send": settings.wants_captions, "outside_services": parties, **rules},
-        "markers": {"send": settings.hpfl.enabled},
+        "markers": {"send": reveals(settings, Reveals.FEATURES)},
         "language_model": {
-            "send": settings.method == "fedtextgrad",
+            "send": reveals(settings, Reveals.TEXT),
             "outside_services": [*parties],
         },
     }
@@ -150,7 +152,7 @@ def _mailboxes(address: str) -> "Store":
 
 
 def _preview(data: str, policy: Policy, count: int, home: Path) -> None:
-    from fedfill.site import preview
+    from fedfill.apps.site import preview
 
     rows, model = preview.preview(data, policy, count, home), preview.captioner_of(policy)
     show_table(

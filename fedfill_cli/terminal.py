@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fedfill.progress import console as diagnostics
+from fedfill.base.progress import console as diagnostics
 
 QUIET_LIBRARIES = {
     "DIFFUSERS_VERBOSITY": "critical",

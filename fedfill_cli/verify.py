@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fedfill.errors import InputError, bullets
+from fedfill.base.errors import InputError, bullets
 from fedfill_cli.options import AsJson, RunDir
 from fedfill_cli.terminal import say
 
@@ -24,8 +24,8 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check a run and its history against their digests."""
-    from fedfill.curation import verification
-    from fedfill.storage.run_folder import RunFolder
+    from fedfill.apps.curation import verification
+    from fedfill.runs.run_folder import RunFolder
 
     folder = RunFolder.at(run)
     found = (verification.repair if repair else verification.verify)(folder)

@@ -1,1 +1,1 @@
-"""The Prefect flows: one for a run, and one round flow per method."""
+"""The Prefect flows: of a run, a round, a schedule, a comparison and a probe."""

@@ -8,10 +8,10 @@ from prefect import artifacts
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactUpdate
 
-from fedfill.curation.redaction import Redaction
-from fedfill.federation.run import Run
-from fedfill.report import panels
-from fedfill.schedule.stints import Verdict
+from fedfill.engine.run import Run
+from fedfill.report import markdown
+from fedfill.runs.redaction import Redaction
+from fedfill.runs.stints import Verdict
 from flows.connection import is_temporary
 
 REFRESH_SECONDS = 10
@@ -33,8 +33,8 @@ class Artifacts:
             "progress", 100.0 if final else 100 * done / planned, f"{done} of {planned} rounds"
         )
         if done and (final or time.monotonic() - self._refreshed >= REFRESH_SECONDS):
-            for key, markdown in panels.of_run(run.folder, run.settings, first).items():
-                self._put(key, markdown)
+            for key, text in markdown.of_run(run.folder, run.settings, first).items():
+                self._put(key, text)
             self._refreshed = time.monotonic()
 
     def _put(self, key: str, data: str | float, description: str | None = None) -> None:
@@ -49,8 +49,8 @@ class Artifacts:
 
 
 def show_verdict(run: Run, verdict: Verdict) -> None:
-    show("promotion", panels.promotion(verdict, Redaction.of(run.folder, run.settings.sharing)))
+    show("promotion", markdown.promotion(verdict, Redaction.of(run.folder, run.settings.sharing)))
 
 
-def show(key: str, markdown: str) -> UUID:
-    return cast(UUID, artifacts.create_markdown_artifact(markdown, key))
+def show(key: str, text: str) -> UUID:
+    return cast(UUID, artifacts.create_markdown_artifact(text, key))

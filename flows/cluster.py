@@ -11,11 +11,11 @@ from typing import Any
 
 from prefect import Task
 
-from fedfill import hosts
-from fedfill.errors import InputError
-from fedfill.federation.cluster import ClientsOnCluster, ClusterGenerator, Errand
-from fedfill.federation.run import Run
-from fedfill.methods.errands import Opened
+from fedfill.base import hosts
+from fedfill.base.errors import InputError
+from fedfill.engine.dask_worker import RunOnCluster
+from fedfill.engine.run import Run
+from fedfill.engine.transports.cluster import ClientsOnCluster, ClusterCall, ClusterGenerator
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
 from tasks import cluster
 
@@ -28,21 +28,23 @@ logger = logging.getLogger("fedfill")
 class DaskCluster:
     def __init__(self, run: Run, client: Any) -> None:
         self._client, self._cancellation = client, run.cancellation
-        self._context = copy_context()  # the flow's, for threads that draw
+        self._context = copy_context()  # the flow's, as Dask would copy a task's job and its run
         data = run.data
-        self._opened = Opened(run.folder.url, secrets.token_hex(), data.fingerprint, data.classes)
+        self._opened = RunOnCluster(
+            run.folder.url, secrets.token_hex(), data.fingerprint, data.classes
+        )
         self.size = len(client.nthreads())
 
-    def answer(self, errand: Errand) -> dict[str, str]:
-        return self._result(self._submit(cluster.answer, errand))
+    def answer(self, call: ClusterCall) -> dict[str, str]:
+        return self._result(self._submit(cluster.answer, call))
 
     def draw(self, origin: Origin, orders: Sequence[Order]) -> list[Drawing]:
-        return self._result(
-            self._context.copy().run(self._submit, cluster.draw, origin, list(orders))
-        )
+        return self._result(self._submit(cluster.draw, origin, list(orders)))
 
     def _submit(self, task: Task[..., Any], *inputs: Any) -> Any:
-        return self._client.submit(task, self._opened, *inputs, pure=False)
+        return self._context.copy().run(
+            self._client.submit, task, self._opened, *inputs, pure=False
+        )
 
     def _result(self, future: Any) -> Any:
         """If its worker dies, the scheduler gives the task to another."""

@@ -6,15 +6,15 @@ from contextvars import ContextVar
 
 from prefect import flow
 
-from fedfill.comparison import presentation
-from fedfill.comparison.plan import Trial
-from fedfill.comparison.standings import Comparison, judge
-from fedfill.comparison.yardstick import zero_shot_accuracy
-from fedfill.errors import InputError
-from fedfill.federation.admission import open_run
-from fedfill.methods.registry import METHODS
-from fedfill.storage.damage import require_intact
-from fedfill.storage.run_folder import REPORT_FILE, RunFolder
+from fedfill.apps.comparison import presentation
+from fedfill.apps.comparison.plan import Trial
+from fedfill.apps.comparison.standings import Comparison, judge
+from fedfill.apps.comparison.yardstick import zero_shot_accuracy
+from fedfill.base.errors import InputError
+from fedfill.engine.admission import open_run
+from fedfill.report.results import Result
+from fedfill.runs.damage import require_intact
+from fedfill.runs.run_folder import REPORT_FILE, RunFolder
 from fedfill.storage.store import Store
 from flows.run import execute
 
@@ -34,7 +34,7 @@ def compare_flow(out: str) -> None:
             require_intact(folder)
             continue
         try:
-            with open_run(settings, METHODS[settings.method], folder.url, set_aside=False) as run:
+            with open_run(settings, folder.url, set_aside=False) as run:
                 execute(run)
         except InputError as error:
             # Prefect stores the message too, and the lines after its first may name files.
@@ -60,7 +60,7 @@ def compare(
     compare_flow(out.url)
     comparison = Comparison(
         seeds=list(dict.fromkeys(trial.settings.seed for trial in trials)),
-        scored_on=RunFolder(f"{out.url}/{trials[0].key}").summary()["scored_on"],
+        scored_on=Result.read(RunFolder(f"{out.url}/{trials[0].key}")).scored_on,
         variants=[judge(name, own, out.url, target) for name, own in variants.items()],
     )
     for variant in comparison.variants:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fedfill import hosts
-from fedfill.errors import InputError
+from fedfill.base import hosts
+from fedfill.base.errors import InputError
 
 START_SECONDS = 180
 FIRST_CONTACT_SECONDS = 60  # after a power cut, the server comes up beside us

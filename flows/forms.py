@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fedfill.settings import Settings, validate
 from fedfill.settings.federation import Metric
-from fedfill.settings.layers import flatten, merge, nested
+from fedfill.settings.files import flatten, merge, nested
 
 SETTING_OF = {
     "rounds": "rounds",

@@ -19,10 +19,10 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import Abort
 from prefect.states import Cancelled, Crashed
 
-from fedfill import incidents
-from fedfill.cancellation import CancelledRunError
-from fedfill.federation.run import Run
-from fedfill.storage.run_folder import RunFolder
+from fedfill.base import incidents
+from fedfill.base.cancellation import CancelledRunError
+from fedfill.engine.run import Run
+from fedfill.runs.run_folder import RunFolder
 from flows.connection import is_temporary
 
 LOOK_SECONDS = 2

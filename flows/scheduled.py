@@ -7,22 +7,23 @@ from dataclasses import dataclass
 from prefect import State, flow
 from prefect.states import Cancelled, Completed, Failed
 
-from fedfill.cancellation import CancelledRunError
-from fedfill.curation.sharing import push_as_set
-from fedfill.errors import InputError
-from fedfill.federation.run import Run
-from fedfill.federation.summary import UntrainedError, version
-from fedfill.methods.registry import METHODS
+from fedfill.apps.curation.sharing import push_as_set
+from fedfill.apps.schedule import promotion
+from fedfill.apps.schedule.opening import open_stint
+from fedfill.base.cancellation import CancelledRunError
+from fedfill.base.errors import InputError
+from fedfill.engine.rounds import record_versions
+from fedfill.engine.run import Run
+from fedfill.engine.summary import UntrainedError
 from fedfill.report.page import write_report
-from fedfill.schedule import promotion
-from fedfill.schedule.opening import open_stint
-from fedfill.schedule.stints import Stint
+from fedfill.runs.run_folder import RunFolder
+from fedfill.runs.stints import Stint
 from fedfill.settings import Settings
-from fedfill.storage.run_folder import RunFolder
 from flows import artifacts
 from flows.cluster import spread
 from flows.forms import Choices
 from flows.oversight import overseen
+from flows.rounds import scheduler
 from flows.run import train
 
 logger = logging.getLogger("fedfill")
@@ -51,9 +52,9 @@ def train_flow(choices: Choices) -> State[None]:
     except InputError as error:
         return Failed(message=str(error))  # whole, as it names only settings
     try:
-        with open_stint(settings, METHODS[settings.method], served.folder.url) as (run, stint):
+        with open_stint(settings, served.folder.url) as (run, stint):
             ending = _train_and_judge(run, stint)
-            version(run)
+            record_versions(run)
             push_as_set(run.folder, settings.history)
             return ending
     except InputError as error:
@@ -80,7 +81,7 @@ def _train_and_judge(run: Run, stint: Stint) -> State[None]:
     try:
         with overseen(run), spread(run):
             train(run)
-            verdict = promotion.judge(run, stint)
+            verdict = promotion.judge(run, stint, scheduler(run.settings))
     except CancelledRunError:
         promotion.abandon(run.folder, stint, "It was cancelled in Prefect.")
         return Cancelled(message="The standing model stays, and finished rounds are kept.")

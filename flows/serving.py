@@ -23,16 +23,16 @@ from prefect.flow_engine import run_flow_sync
 from prefect.schedules import Cron, Schedule
 from prefect.states import Pending
 
-from fedfill.errors import InputError
-from fedfill.federation.admission import destination
-from fedfill.schedule.opening import require_same_kind
-from fedfill.schedule.promotion import abandon
-from fedfill.schedule.stints import read_stints
+from fedfill.apps.schedule.opening import require_same_kind
+from fedfill.apps.schedule.promotion import abandon
+from fedfill.base.errors import InputError
+from fedfill.engine.admission import destination
+from fedfill.runs.stints import read_stints
 from fedfill.storage.lock import holding, lock_of
 from fedfill.storage.s3 import UnreachableError
 from flows.forms import Choices
 from flows.oversight import close_dead_runs, tag_of, tagged
-from flows.run import task_runner
+from flows.rounds import task_runner
 from flows.scheduled import SERVED, Served, roll_back_flow, train_flow
 
 POLL_SECONDS = 1

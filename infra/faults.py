@@ -10,11 +10,10 @@ from pathlib import Path
 
 import typer
 
-from fedfill.errors import InputError, bullets
-from fedfill.pool.samples import read_table
-from fedfill.storage.history.repository import History, tag
-from fedfill.storage.run_folder import MODEL_FOLDER, RunFolder
-from fedfill.training.export import WEIGHTS_FILE
+from fedfill.base.errors import InputError, bullets
+from fedfill.runs.history.repository import History, tag
+from fedfill.runs.pool.samples import read_table
+from fedfill.runs.run_folder import MODEL_FOLDER, WEIGHTS_FILE, RunFolder
 from infra.keys import BUCKET
 from infra.parts import Part
 from infra.stack import FEDFILL, Stack, as_command
@@ -35,10 +34,10 @@ class Kill:
 
 def plan(kills: int, rounds: int, seed: int) -> Iterator[Kill]:
     """Every kind of part gets its turn. The last round is spared, so that no kill comes late."""
-    chance, deck = random.Random(seed), list[str]()
+    chance, waiting = random.Random(seed), list[str]()
     for number in sorted(chance.randrange(1, rounds) for _ in range(kills)):
-        deck = deck or chance.sample(KINDS, len(KINDS))
-        yield Kill(number, chance.uniform(0, LONGEST_DELAY), deck.pop(), chance.randrange(1000))
+        waiting = waiting or chance.sample(KINDS, len(KINDS))
+        yield Kill(number, chance.uniform(0, LONGEST_DELAY), waiting.pop(), chance.randrange(1000))
 
 
 def run_with_kills(stack: Stack, kills: list[Kill]) -> RunFolder:
@@ -93,7 +92,7 @@ def main(kills: int = 20, rounds: int = 12, seed: int = 0) -> None:
     Path("runs").mkdir(exist_ok=True)
     with as_command():
         home = Path(tempfile.mkdtemp(prefix="faults-", dir="runs"))
-        stack = Stack(home, [f"rounds={rounds}"], rehearsal=True)
+        stack = Stack(home, [f"rounds={rounds}"], as_simulated=True)
         simulation = stack.home / "simulation"
         subprocess.run([*FEDFILL, "run", "--out", str(simulation), *stack.simulated], check=True)
         with stack.running():

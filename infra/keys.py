@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-from fedfill.errors import InputError
-from fedfill.exchange.protocol import require_name
+from fedfill.base.errors import InputError
+from fedfill.storage.mailbox.protocol import require_name
 
 BUCKET = "fedfill"
 EXCHANGE = f"{BUCKET}/exchange"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from infra.keys import BUCKET, Environment
 
 START_SECONDS = 300

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedfill.errors import InputError
-from fedfill.federation.terms import WORKERS
-from fedfill.storage.run_folder import RunFolder
+from fedfill.base.errors import InputError
+from fedfill.engine.transports.protocol import WORKERS
+from fedfill.runs.run_folder import RunFolder
 from fedfill.storage.s3 import S3
 from fedfill_cli import terminal
 from infra.keys import EXCHANGE, IDENTITIES_FILE, QUEUE, Environment, make_keys, make_passwords
@@ -22,11 +22,11 @@ FEDFILL = [sys.executable, "-m", "fedfill_cli"]
 
 class Stack:
     def __init__(
-        self, home: Path, assignments: Sequence[str] = (), rehearsal: bool = False
+        self, home: Path, assignments: Sequence[str] = (), as_simulated: bool = False
     ) -> None:
         """The data, keys, logs and all parts' state live in `home`.
 
-        In a rehearsal the sites split their data as the simulation does, and withhold nothing.
+        With `as_simulated` the sites split their data as the simulation does, and withhold nothing.
         """
         self.home, data = home.resolve(), home.resolve() / "data"
         self.simulated = ["--preset", "demo", "--params", str(DEMO_PARAMS), *_options(assignments)]
@@ -36,8 +36,8 @@ class Stack:
         places = [f"sites.exchange=s3://{EXCHANGE}", f"generator.queue=s3://{QUEUE}"]
         self.real = [*self.simulated, *_options([*places, f"data.test={data / 'test.parquet'}"])]
 
-        self._policy = ["--policy", str(data / "site.yaml" if rehearsal else DEMO_POLICY)]
-        if rehearsal:
+        self._policy = ["--policy", str(data / "site.yaml" if as_simulated else DEMO_POLICY)]
+        if as_simulated:
             self._policy += _options([f"captions.outside_services=[{WORKERS}]"])
 
         secrets = self.home / "secrets"
@@ -50,17 +50,17 @@ class Stack:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        members = [self.worker, *self.sites]
+        peers = [self.worker, *self.sites]
         try:
             self.s3.start()
             self.prefect.start()
             self.s3.wait()
-            for member in members:
-                member.start()
+            for peer in peers:
+                peer.start()
             self.prefect.wait()
             yield
         finally:
-            for part in (*self._coordinators, *members, self.prefect, self.s3):
+            for part in (*self._coordinators, *peers, self.prefect, self.s3):
                 part.kill()
 
     def coordinator(self, *arguments: str) -> Part:

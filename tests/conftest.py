@@ -19,7 +19,7 @@ from hypothesis import settings
 from flows.connection import QUIET
 from infra.keys import IDENTITIES_FILE, make_keys
 from infra.parts import SeaweedFs, free_port
-from tests.helpers import HOSTILE, MARKED, SITES, mark, program
+from tests.helpers import HOSTILE, MARKED, SITES, answering, mark, program
 
 # Prefect reads these when it is imported, which the test modules do.
 PREFECT_PORT = free_port()
@@ -97,7 +97,7 @@ def prefect_api():
 
 def few_digits(**colours):
     """Twelve real digits of each of three classes, from each domain."""
-    from fedfill.data.digits import COLOURS, handwritten_digits
+    from fedfill.modalities.image.digits import COLOURS, handwritten_digits
 
     seen, chosen = Counter(), []
     for entry in handwritten_digits(COLOURS | colours):
@@ -115,9 +115,10 @@ def digits():
 @pytest.fixture(scope="session")
 def digits_file(digits, tmp_path_factory):
     from fedfill.data.parquet import write_parquet
+    from fedfill.modalities.registry import IMAGE
 
     path = tmp_path_factory.mktemp("data") / "digits.parquet"
-    write_parquet(digits, path)
+    write_parquet(digits, path, IMAGE)
     return path
 
 
@@ -149,14 +150,14 @@ def small(digits_file):
 @pytest.fixture(scope="session")
 def train(prefect_api, small):
     """Run the real flow in this process, and return the run's summary."""
-    from fedfill.federation.admission import open_run
-    from fedfill.methods.registry import METHODS
+
+    from fedfill.engine.admission import open_run
     from fedfill.settings import resolve
     from flows.run import execute
 
     def train(out, *assignments, recipe="flick", set_aside=False, tamper=lambda run: None):
         chosen = resolve(["demo", *recipe.split()], assignments=[*small, *assignments])
-        with open_run(chosen, METHODS[chosen.method], out, set_aside) as run:
+        with open_run(chosen, out, set_aside) as run:
             tamper(run)
             return execute(run)
 
@@ -194,22 +195,17 @@ def fedfill(monkeypatch, capsys):
 @pytest.fixture(scope="session")
 def marked_run(train, tmp_path_factory):
     """A real run in which each caption ends in hostile text and a mark of its client."""
-    from dataclasses import replace
+    from fedfill.methods.flick.client import SUMMARISE
 
-    from fedfill.methods.generation.captions import summarise
+    def marking(client, request):
+        reply = SUMMARISE.answer(client, request)
+        return reply.but(captions=[f"{t} {HOSTILE} {mark(client.name)}" for t in reply.captions])
 
-    def marking(client, update):
-        reply = summarise(client, update)
-        marked = [f"{text} {HOSTILE} {mark(client.name)}" for text in reply.fields["captions"]]
-        return replace(reply, fields={"captions": marked})
-
-    out = tmp_path_factory.mktemp("runs") / "marked"
-    with pytest.MonkeyPatch.context() as patch:
-        train(
-            out,
-            *MARKED,
-            tamper=lambda run: patch.setitem(run.method.operations, "summarise", marking),
-        )
+    train(
+        out := tmp_path_factory.mktemp("runs") / "marked",
+        *MARKED,
+        tamper=answering(summarise=marking),
+    )
     return out
 
 

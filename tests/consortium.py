@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import torch
 
+from fedfill.apps.site.policy import Policy
+from fedfill.apps.site.site import Site
 from fedfill.settings import resolve
-from fedfill.site.policy import Policy
-from fedfill.site.site import Site
 from fedfill.storage.s3 import S3
 from fedfill.storage.store import Store
 from fedfill.synthesis.generators.diffusion import Diffusion

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -18,8 +19,29 @@ THREE_CLASSES = (
 )
 
 
+def untrained(settings, classes=("zero", "one", "seven"), device="cpu"):
+    import torch
+
+    from fedfill.data.classes import ClassMap
+    from fedfill.training.blueprints import blueprint_of
+    from fedfill.training.classifier import Classifier
+
+    blueprint = blueprint_of(settings, ClassMap(names=tuple(classes)))
+    return Classifier.initial(blueprint, settings, torch.device(device))
+
+
 def mark(client):
     return f"secret{client[-2:]}"
+
+
+def answering(**answers):
+    """A `tamper`, after which simulated clients answer the named operations by these functions."""
+
+    def tamper(run):
+        for name, answer in answers.items():
+            run.operations[name] = replace(run.operations[name], answer=answer)
+
+    return tamper
 
 
 def git(*arguments, cwd):

@@ -2,10 +2,23 @@
 
 from prefect.client.orchestration import get_client
 
+from fedfill.engine import loading
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
-from fedfill.storage.run_folder import RunFolder
 from flows import serving
 from flows.scheduled import Served
+from tests.helpers import answering
+
+
+def answer_with(monkeypatch, **answers):
+    """In the scheduled runs that follow, simulated clients answer by these functions."""
+    load = loading.load
+
+    def tampered(settings):
+        answering(**answers)(loaded := load(settings))
+        return loaded
+
+    monkeypatch.setattr(loading, "load", tampered)
 
 
 class Service:

@@ -7,14 +7,15 @@ import pytest
 import torch
 from torch import nn
 
-from fedfill.methods import memory
-from fedfill.methods.global_state import GlobalState
+from fedfill.base import incidents
+from fedfill.methods.fedavg import memory
+from fedfill.methods.fedavg.messages import GlobalState, Update
+from fedfill.modalities.image.augmentation import Augmenter
 from fedfill.settings.learning import Augmentation, ServerSettings, TrainingSettings
-from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 from fedfill.training.aggregation import gradient_diversity, server_step, weighted_mean
-from fedfill.training.augmentation import Augmenter
 from fedfill.training.descent import Descent, learning_rate
+from fedfill.training.loop import fit
 
 PLAIN = {"learning_rate": 0.1, "momentum": 0, "weight_decay": 0}
 
@@ -32,8 +33,7 @@ def descend(settings, start, target, steps, correction=None, number=1):
     network = nn.Linear(1, 1, bias=False)
     network.load_state_dict(start)
     descent = Descent(network, settings, number, correction or {})
-    for _ in range(steps):
-        descent.step((network.weight - target).square().sum() / 2)
+    fit(descent, range(steps), lambda _: (network.weight - target).square().sum() / 2)
     return {"weight": network.weight.detach()}, descent.mean_gradient()
 
 
@@ -42,7 +42,7 @@ class Federation:
 
     def __init__(self, home, **settings):
         self.home, self.settings = home, TrainingSettings(**PLAIN | settings)
-        self.state, self.number = GlobalState(weights(1)), 0
+        self.state, self.number = GlobalState(weights=weights(1)), 0
 
     def train(self, name, steps):
         client = SimpleNamespace(
@@ -53,21 +53,21 @@ class Federation:
             classifier=SimpleNamespace(parameter_names=lambda: ["weight"], network=nn.Identity()),
         )
         heard = memory.announce(self.state, self.settings, ["weight"])
-        kept = memory.Memory(client, Message(self.state.weights | heard.tensors, heard.fields))
+        kept = memory.Memory(client, heard)
         start, target = self.state.weights | kept.own, {"a": 0, "b": 4}[name]
         end, gradient = descend(self.settings, start, target, steps, kept.correction())
-        return Message(end | kept.keep(end, gradient), {"memory_lost": kept.lost})
+        return Update(weights=end, control=kept.keep(end, gradient), memory_lost=kept.lost, count=1)
 
     def round(self, steps=1, counted="ab"):
         self.number += 1
         replies = {name: self.train(name, steps) for name in "ab"}
         usable = [(name, replies[name]) for name in counted]
         state = memory.absorb(self.state, usable, self.settings, ["weight"], self.number)
-        mean = weighted_mean((reply.part(), 1) for _, reply in usable)
+        mean = weighted_mean((reply.weights, 1) for _, reply in usable)
         if self.settings.dynamic:
             mean = memory.dynamic_target(mean, state, self.settings.dynamic, 2)
-        self.state = GlobalState(**vars(state) | {"weights": mean})
-        return [value_of(reply.tensors) for reply in replies.values()]
+        self.state = state.but(weights=mean)
+        return [value_of(reply.weights) for reply in replies.values()]
 
 
 def test_fedprox():
@@ -126,7 +126,9 @@ def test_when_a_client_loses_its_memory_all_begin_afresh(tmp_path):
     federation = Federation(tmp_path, control=1)
     federation.round()
     Store(tmp_path).remove("b")
+    incidents.collect()
     federation.round()
+    assert incidents.collect() == ["b lacks its memory of earlier rounds, so all begin afresh."]
     assert (federation.state.drift, federation.state.remembered) == ({}, {})
 
 

@@ -8,27 +8,27 @@ import soundfile
 import torch
 
 from fedfill import InputError
-from fedfill.data import audio
 from fedfill.data.entry import UnreadableError
-from fedfill.data.media import Clips
 from fedfill.data.partition import partition
-from fedfill.data.spectrograms import log_mel, to_levels
+from fedfill.modalities.audio import waves
+from fedfill.modalities.audio.augmentation import AudioAugmenter
+from fedfill.modalities.audio.medium import Clips
+from fedfill.modalities.audio.network import SmallAudio, standardise
+from fedfill.modalities.audio.spectrograms import log_mel, to_levels
 from fedfill.settings import resolve
 from fedfill.settings.audio import AudioSettings
 from fedfill.settings.federation import ClientSettings
 from fedfill.settings.learning import Augmentation
-from fedfill.training.audio_augmentation import AudioAugmenter
-from fedfill.training.audio_network import SmallAudio, standardise
 
 CLIPS = Clips(resolve(["spoken-digits"]).audio)
 
 
-def chirp(seconds=0.5, rate=audio.RATE):
+def chirp(seconds=0.5, rate=waves.RATE):
     times = np.arange(round(seconds * rate)) / rate
     return (0.5 * np.sin(2 * np.pi * (300 + 1500 * times / seconds) * times)).astype(np.float32)
 
 
-def saved(samples, rate=audio.RATE, kind="WAV", subtype=None):
+def saved(samples, rate=waves.RATE, kind="WAV", subtype=None):
     soundfile.write(stream := io.BytesIO(), samples, rate, subtype, format=kind)
     return stream.getvalue()
 
@@ -51,7 +51,7 @@ def as_batch(*levels):
 )
 def test_any_rate_depth_and_channel_count_gives_the_same_sound(rate, channels, kind, subtype):
     samples = np.tile(chirp(rate=rate)[:, None], channels)
-    assert np.corrcoef(audio.decode(saved(samples, rate, kind, subtype)), chirp())[0, 1] > 0.98
+    assert np.corrcoef(waves.decode(saved(samples, rate, kind, subtype)), chirp())[0, 1] > 0.98
 
 
 def test_a_wav_that_was_written_into_a_pipe_is_whole():
@@ -64,7 +64,7 @@ def test_a_wav_that_was_written_into_a_pipe_is_whole():
 def test_half_a_file_is_damaged(kind):
     whole = saved(chirp(20), kind=kind)
     with pytest.raises(UnreadableError, match=r"cut short|damaged"):
-        audio.decode(whole[: len(whole) // 2])
+        waves.decode(whole[: len(whole) // 2])
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_half_a_file_is_damaged(kind):
 )
 def test_a_bad_clip_is_named_for_what_it_is(content, cause):
     with pytest.raises(UnreadableError, match=cause):
-        audio.decode(content())
+        waves.decode(content())
 
 
 @pytest.mark.parametrize(("seconds", "frames"), [(1, 101), (5, 501)])

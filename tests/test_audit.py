@@ -7,10 +7,11 @@ import pytest
 from PIL import Image
 
 from fedfill import Pool
-from fedfill.data.digits import COLOURS
-from fedfill.data.images import decode, to_png
 from fedfill.data.parquet import write_parquet
-from fedfill.pool import measures
+from fedfill.modalities.image.decoding import decode, to_png
+from fedfill.modalities.image.digits import COLOURS
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.pool import measures
 from tests.conftest import few_digits
 from tests.test_recipes import retouched
 
@@ -49,7 +50,7 @@ def test_an_audit_finds_what_was_planted(train, tmp_path, digits, digits_file, f
     decode(honest[0].content).resize((64, 64)).save(compressed, "JPEG", quality=90)
     faint = Image.fromarray(np.random.default_rng(0).integers(126, 131, (32, 32, 3), np.uint8))
     odd = [replace(honest[0], content=each) for each in (compressed.getvalue(), to_png(faint))]
-    write_parquet(honest + wrong + odd, tmp_path / "gallery.parquet")
+    write_parquet(honest + wrong + odd, tmp_path / "gallery.parquet", IMAGE)
     everything = ["flick.images_per_class=55", "flick.pool_per_class=55", "training.epochs=3"]
     run, pool_of = tmp_path / "run", f"generator.gallery={tmp_path / 'gallery.parquet'}"
     train(run, pool_of, *everything, "clients.partition=iid", "flick.accuracy_threshold=0")
@@ -75,14 +76,13 @@ def test_an_audit_finds_what_was_planted(train, tmp_path, digits, digits_file, f
     assert pool.images(everything=True)["banned"].sum() == 1
 
 
-@pytest.mark.slow
 def test_drawn_digits_are_nearer_to_the_clients_than_to_other_colours(
     flick_run, copy_of, digits_file, fedfill, tmp_path
 ):
     run = copy_of(flick_run)
     (run / "summary.json").unlink()  # as in a run that is still going
     recoloured = few_digits(**dict.fromkeys(COLOURS, ("#6e1e96", "#6ee6f0")))
-    write_parquet(recoloured, tmp_path / "other.parquet")
+    write_parquet(recoloured, tmp_path / "other.parquet", IMAGE)
     found, far = (Pool(run).audit(real=data) for data in (digits_file, tmp_path / "other.parquet"))
     for distance in ("frechet_distance", "kernel_distance"):
         assert far.summary[distance] > found.summary[distance]

@@ -67,7 +67,6 @@ def test_the_slider_filters_and_search_choose_the_tiles(page, pool):
     expect_tiles(page, pool.images(everything=True, label="one", client=client))
 
 
-@pytest.mark.slow
 def test_an_audit_feeds_the_flag_filter(page, pool):
     choose(page, "Audit flag", "model_disagrees")
     expect(page.locator(".problem")).to_contain_text("not been audited")

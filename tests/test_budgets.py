@@ -3,9 +3,10 @@
 import pytest
 
 from fedfill import InputError
-from fedfill.methods.generation.records import Details
+from fedfill.methods.flick.records import Decided
+from fedfill.runs.pool.generation import Generated
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
-from fedfill.storage.run_folder import RunFolder
 from tests.helpers import weights_of
 
 
@@ -27,8 +28,8 @@ def test_a_spent_budget_stops_generation_but_not_training(
     assert summary["llm_input_tokens"] + summary["llm_output_tokens"] <= 900
     assert (summary["rounds"], summary["rounds_skipped"]) == (2, [])
     assert f"{name} was spent in round 1" in (tmp_path / "report.html").read_text()
-    last = Details.of(RunFolder(tmp_path), 2)
-    assert last.decision.weak
+    last = Generated.of(folder := RunFolder(tmp_path), 2)
+    assert Decided(**folder.manifest(2).details).decision.weak
     assert (last.supply.by_prompt, last.writing.requests) == ([], 0)
 
 

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client
 
 from fedfill import InputError
-from fedfill.storage.run_folder import RunFolder
+from fedfill.runs.run_folder import RunFolder
 from infra.parts import free_port
 from tests.conftest import eventually
 from tests.helpers import weights_of

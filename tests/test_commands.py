@@ -4,15 +4,17 @@ import subprocess
 import pytest
 
 from fedfill.data.parquet import write_parquet
-from fedfill.data.simulation import read_splits
+from fedfill.modalities.registry import IMAGE
+from fedfill.modalities.run_data import read_splits
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
-from fedfill.storage.run_folder import RunFolder
 from tests.helpers import as_options, write_folders
 
 
 def test_the_export_gives_the_reported_accuracy_in_a_new_process(flick_run, tmp_path):
-    _, _, test, _ = read_splits(RunFolder(flick_run).settings())
-    write_parquet(test.entries[::-1], tmp_path / "test.parquet")
+    settings = RunFolder(flick_run).settings()
+    _, _, test, _ = read_splits(settings, IMAGE.medium(settings))
+    write_parquet(test.entries[::-1], tmp_path / "test.parquet", IMAGE)
     command = ["fedfill", "evaluate", flick_run / "model", tmp_path / "test.parquet", "--json"]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     summary = json.loads((flick_run / "summary.json").read_text())

@@ -6,10 +6,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from fedfill.comparison.figures import Difference, Spread
-from fedfill.comparison.standings import Standing, verdict_on
+from fedfill.apps.comparison.figures import Difference, Spread
+from fedfill.apps.comparison.plan import Common, default_recipes, plan
+from fedfill.apps.comparison.standings import Standing, verdict_on
 from fedfill.data.parquet import write_parquet
-from fedfill.storage.run_folder import RunFolder
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.run_folder import RunFolder
 from flows import compare
 from tests.helpers import as_options, snapshot
 
@@ -17,7 +19,7 @@ from tests.helpers import as_options, snapshot
 def test_a_comparison_is_paired_resumes_and_gives_a_verdict(
     prefect_api, fedfill, small, digits, tmp_path, monkeypatch
 ):
-    write_parquet(digits, ready := tmp_path / "gallery.parquet")
+    write_parquet(digits, ready := tmp_path / "gallery.parquet", IMAGE)
     out, recipes = tmp_path / "out", ["local", "fedavg", "tuned+gpt-fl", "central"]
     settings = as_options([*small, f"generator.gallery={ready}", "history.enabled=false"])
     command = ["compare", "--preset", "demo", *settings, "--seed", 0, "--seed", 1, "--out", out]
@@ -84,6 +86,35 @@ def test_a_bad_plan_is_refused_before_any_run(fedfill, tmp_path, options, messag
         "compare", "--preset", "demo", *options.split(), "--out", tmp_path
     )
     assert (status, message in complaint, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("presets", "recipe", "method"),
+    [
+        ("demo", "fedprox", "fedavg"),
+        ("images", "fedprox", "fedavg"),  # though the task's own recipe is best
+        ("images best", "fedprox", "best"),
+        ("demo", "flick+fedprox", "flick"),
+        ("demo fedmgp", "fedprox", "fedmgp"),
+    ],
+)
+def test_a_switch_alone_goes_on_plain_averaging(presets, recipe, method):
+    (trial,) = plan(Common(presets.split(), None, ["data.train=images"]), [recipe], [0], [])
+    assert (trial.settings.method, trial.settings.training.proximal > 0) == (method, True)
+
+
+@pytest.mark.parametrize(
+    ("presets", "recipes"),
+    [
+        ("images", "fedavg tuned flick best"),
+        ("demo fedmgp", "fedmgp promptfl clip-local"),
+        ("bbh", "fedtextgrad textgrad-local textgrad-central"),
+    ],
+)
+def test_a_method_brings_its_own_baselines(presets, recipes):
+    common = Common(presets.split(), None, ["data.train=own"])
+    trials = plan(common, default_recipes(common), [0], [])
+    assert [trial.recipe for trial in trials] == recipes.split()
 
 
 def test_the_interval_is_that_of_a_paired_t_test():

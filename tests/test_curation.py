@@ -8,15 +8,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedfill import InputError, Pool
-from fedfill.methods import fedavg
+from fedfill.methods.flick.client import TRAIN
+from fedfill.runs.run_folder import RunFolder
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
-from tests.helpers import MARKED, call, git, mark, snapshot, weights_of
+from tests.helpers import MARKED, answering, call, git, mark, snapshot, weights_of
 
 
 def held_by_clients(run):
-    folder, parcels = RunFolder(run), run.glob("clients/*/received/*")
-    keys = (str(path.relative_to(run)) for path in parcels)
+    folder, deliveries = RunFolder(run), run.glob("clients/*/received/*")
+    keys = (str(path.relative_to(run)) for path in deliveries)
     return [each for key in keys for each in Message.read(folder, key).fields["ids"]]
 
 
@@ -31,9 +31,7 @@ def holding(files, *needles):
     return [name for name, content in files.items() if any(n in readable(content) for n in needles)]
 
 
-def test_a_banned_image_leaves_the_pool_and_the_training_of_the_next_round(
-    train, tmp_path, monkeypatch
-):
+def test_a_banned_image_leaves_the_pool_and_the_training_of_the_next_round(train, tmp_path):
     everyone, trained_on = ["clients.per_round=8", "rounds=1"], {}
     train(tmp_path, *everyone)
     pool = Pool(tmp_path)
@@ -44,14 +42,11 @@ def test_a_banned_image_leaves_the_pool_and_the_training_of_the_next_round(
     assert pool.bans()["since_round"].isna().all()
 
     def counting(client, request):
-        reply = fedavg.train(client, request)
-        trained_on[client.name] = reply.fields["count"] - len(client.data.train)
+        reply = TRAIN.answer(client, request)
+        trained_on[client.name] = reply.count - len(client.data.train)
         return reply
 
-    def tamper(run):
-        monkeypatch.setitem(run.method.operations, "train", counting)
-
-    train(tmp_path, *everyone, "rounds=2", tamper=tamper)
+    train(tmp_path, *everyone, "rounds=2", tamper=answering(train=counting))
     assert set(trained_on.values()) == {len(before) - 1}
     assert banned not in held_by_clients(tmp_path) + pool.images()["id"].tolist()
     assert banned in pool.images(1)["id"].tolist()
@@ -60,17 +55,13 @@ def test_a_banned_image_leaves_the_pool_and_the_training_of_the_next_round(
     assert dvc.api.DVCFileSystem(str(tmp_path / "history"), rev="round-2").find("bans")
 
 
-@pytest.mark.slow
-def test_a_ban_made_during_a_round_holds_from_the_next(train, tmp_path, monkeypatch):
+def test_a_ban_made_during_a_round_holds_from_the_next(train, tmp_path):
     def banning(client, request):
         if client.round == 2 and not (tmp_path / "bans").exists():
             Pool(tmp_path).ban(prompt="A handwritten  DIGIT one")
-        return fedavg.train(client, request)
+        return TRAIN.answer(client, request)
 
-    def tamper(run):
-        monkeypatch.setitem(run.method.operations, "train", banning)
-
-    train(tmp_path, "rounds=4", "workers=1", "clients.per_round=8", tamper=tamper)
+    train(tmp_path, "rounds=4", "workers=1", "clients.per_round=8", tamper=answering(train=banning))
     ones = Pool(tmp_path).images(everything=True, label="one")
     assert set(ones["round"]) == {1, 2}
     assert ones["banned"].all()
@@ -78,7 +69,6 @@ def test_a_ban_made_during_a_round_holds_from_the_next(train, tmp_path, monkeypa
     assert set(Pool(tmp_path).images()["label"]) == {"zero", "seven"}
 
 
-@pytest.mark.slow
 def test_the_language_model_cannot_bring_a_banned_prompt_back(flick_run, train, tmp_path):
     script = json.loads((flick_run / "rounds/0002/prompts.json").read_text())
     coming = {prompt["text"] for prompt in script["prompts"]}  # in round 2, if nothing is banned
@@ -175,7 +165,6 @@ def test_a_purge_waits_for_the_run_and_knows_its_clients(train, tmp_path):
     assert Pool(tmp_path).purge("client-01").checkpoints_influenced == []
 
 
-@pytest.mark.slow
 def test_a_fork_repeats_its_parent_unless_a_setting_differs(
     prefect_api, flick_run, copy_of, tmp_path, fedfill
 ):

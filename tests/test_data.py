@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import unicodedata
 from dataclasses import replace
 
@@ -8,15 +10,20 @@ import pytest
 
 from fedfill import InputError
 from fedfill.data.classes import ClassMap
-from fedfill.data.simulation import simulate
+from fedfill.data.files import File
+from fedfill.data.lists import COLUMNS
 from fedfill.data.sources import list_entries
+from fedfill.data.tables import csv_rows
+from fedfill.modalities.registry import IMAGE
+from fedfill.modalities.run_data import EVERYTHING, Sampling, run_data
 from fedfill.settings import resolve
 from tests.helpers import write_folders
 
 
-def load(train, *more):
+def load(train, *more, sampling=EVERYTHING):
     given = [f"data.train={train}", "model.image_size=16", "clients.count=4", *more]
-    return simulate(resolve(["images"], assignments=[*given, "clients.partition=iid"]))
+    settings = resolve(["images"], assignments=[*given, "clients.partition=iid"])
+    return run_data(settings, IMAGE.medium(settings), sampling)
 
 
 def test_folders_with_litter_and_parquet_give_the_same_data(tmp_path, digits, digits_file):
@@ -37,7 +44,7 @@ def test_hub_parquet_has_integer_labels_named_in_its_metadata(tmp_path, digits):
     table = pa.table({"img": [{"bytes": e.content} for e in digits[:2]], "label": [1, 0]})
     path = tmp_path / "hub.parquet"
     pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(features)}), path)
-    assert [entry.label for entry in list_entries(str(path))] == ["dog", "cat"]
+    assert [entry.label for entry in list_entries(str(path), IMAGE)] == ["dog", "cat"]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +59,7 @@ def test_hub_parquet_has_integer_labels_named_in_its_metadata(tmp_path, digits):
 def test_unusable_parquet_is_explained(tmp_path, columns, message):
     pq.write_table(pa.table(columns), tmp_path / "bad.parquet")
     with pytest.raises(InputError, match=message):
-        list_entries(str(tmp_path / "bad.parquet"))
+        list_entries(str(tmp_path / "bad.parquet"), IMAGE)
 
 
 def test_a_test_set_that_lacks_a_class_shifts_nothing(tmp_path, digits, digits_file):
@@ -81,17 +88,17 @@ def test_images_at_mixed_depths_and_split_folders_are_explained(tmp_path, digits
     write_folders(tmp_path / "a/train", digits[:20])
     write_folders(tmp_path / "a/test", digits[20:30])
     with pytest.raises(InputError, match="splits, not domains"):
-        list_entries(str(tmp_path / "a"))
+        list_entries(str(tmp_path / "a"), IMAGE)
     (tmp_path / "a/train/loose.png").write_bytes(digits[0].content)
     with pytest.raises(InputError, match=r"loose\.png"):
-        list_entries(str(tmp_path / "a/train"))
+        list_entries(str(tmp_path / "a/train"), IMAGE)
 
 
 def test_spellings_of_a_class_are_joined_or_named(tmp_path, digits):
     forms = [unicodedata.normalize(form, "café") for form in ("NFC", "NFD")]
     entries = [replace(digits[0], label=name, domain=f"site{i}") for i, name in enumerate(forms)]
     root = write_folders(tmp_path, entries, domains=True)
-    assert {entry.label for entry in list_entries(str(root))} == {forms[0]}
+    assert {entry.label for entry in list_entries(str(root), IMAGE)} == {forms[0]}
     with pytest.raises(InputError, match="Cat and cat"):
         ClassMap.from_labels(["cat", "Cat"], {})
 
@@ -118,3 +125,25 @@ def test_no_group_straddles_a_split(tmp_path, digits):
     data = load(tmp_path / "patients.parquet")
     tested = {entry.group for entry in data.test.entries}
     assert len(data.test) == 4 * len(tested) > 0
+
+
+def test_what_a_method_does_not_sample_is_counted(digits_file):
+    whole = sum(len(c.train) + len(c.validation) for c in load(digits_file).clients.values())
+    data = load(digits_file, sampling=Sampling(lambda count: count - 1, 2, "its settings"))
+    clients = data.holdings().values()
+    assert {client.train[-1] for client in clients} == {0}
+    used = sum(client.validation + sum(min(n, 2) for n in client.train) for client in clients)
+    assert data.left_out == {"are excluded by its settings": whole - used}
+
+
+def test_the_modalities_load_without_torch():
+    code = "import sys, fedfill.modalities.registry; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("between", "note"), [(",", "a|b"), (",", "a;b"), (";", "size, mm")])
+def test_a_columns_name_may_hold_another_separator(tmp_path, between, note):
+    rows = (("path", "label", note), ("a.png", "cat", "1"))
+    (file := tmp_path / "list.csv").write_text("\n".join(map(between.join, rows)))
+    ((_, cells),) = csv_rows(File(str(file)), COLUMNS)
+    assert cells == {"file": "a.png", "label": "cat"}

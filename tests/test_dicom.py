@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, RLELossless, SecondaryCaptureImageStorage
 
 from fedfill.data.entry import UnreadableError
-from fedfill.data.images import decode
+from fedfill.modalities.image.decoding import decode
 from tests.consortium import OVER_SITES
 from tests.helpers import snapshot
 from tests.test_data import load

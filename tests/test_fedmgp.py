@@ -10,21 +10,23 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fedfill import InputError
+from fedfill.base.model_files import locate
 from fedfill.data.classes import ClassMap
-from fedfill.data.images import decode
+from fedfill.engine.loading import load
+from fedfill.engine.method import method_of
+from fedfill.engine.models import load_model
 from fedfill.methods.fedmgp import rules
 from fedfill.methods.fedmgp.records import Details, State
-from fedfill.model_files import locate
-from fedfill.pool.versions import checkpoint
+from fedfill.methods.fedmgp.settings import FedMgpSettings
+from fedfill.modalities.image.decoding import decode
+from fedfill.runs.run_folder import RunFolder
+from fedfill.runs.versions import checkpoint
 from fedfill.settings import resolve
 from fedfill.settings.learning import ServerSettings
-from fedfill.settings.prompt_learning import FedMgpSettings
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
 from fedfill.synthesis.scorer import ClipScorer
 from fedfill.training import robust
 from fedfill.training.classifier import Classifier
-from fedfill.training.export import load_model
 from tests.consortium import OVER_SITES
 from tests.helpers import as_options, snapshot, weights_of, write_folders
 
@@ -40,10 +42,12 @@ FEW = (
 )
 
 
+def initial(settings):
+    return Classifier.initial(method_of(settings).blueprint(CLASSES), settings, CPU)
+
+
 def prompted(*assignments):
-    return Classifier.initial(
-        resolve(["demo", "fedmgp"], None, [*BOTH, *assignments]), CLASSES, CPU
-    )
+    return initial(resolve(["demo", "fedmgp"], None, [*BOTH, *assignments]))
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +70,7 @@ def test_the_defaults_train_12800_values_on_vit_b_and_upload_5120(tmp_path):
     CLIPModel(config).save_pretrained(tmp_path)
     CLIPProcessor.from_pretrained(locate("pocket:clip")).save_pretrained(tmp_path)
     settings = resolve(["images", "fedmgp"], None, [f"fedmgp.model={tmp_path}"])
-    prompts = Classifier.initial(settings, CLASSES, CPU).weights().values()
+    prompts = initial(settings).weights().values()
     chosen = rules.select(None, settings.fedmgp, np.random.default_rng(0))
     assert sum(each.numel() for each in prompts) == 12_800
     assert sum(each[chosen].numel() for each in prompts) == 5120
@@ -176,6 +180,13 @@ def test_a_run_writes_back_the_shared_groups_and_keeps_the_others_private(run):
     assert "The visual groups" in (run / "report.html").read_text()
 
 
+def test_the_forecast_counts_the_prompts_that_a_round_moves(run):
+    folder = RunFolder(run)
+    settings, manifest = folder.settings(), folder.manifest(2)
+    tensors = method_of(settings).forecast(load(settings)).bytes_each * len(manifest.cohort)
+    assert tensors < manifest.bytes_down + manifest.bytes_up < 1.25 * tensors
+
+
 def test_exports_are_loaded_whole_or_not_at_all(run, fedfill, digits, pixels, tmp_path):
     folders = write_folders(tmp_path / "data", digits[:6])
     own = shutil.copytree(run / "model/clients/client-00", tmp_path / "own")
@@ -218,7 +229,6 @@ def test_a_fork_goes_on_with_the_clients_own_prompts(run, fedfill, tmp_path):
     assert len(list((tmp_path / "fork/clients").glob("*/kept/*"))) == 4
 
 
-@pytest.mark.slow
 def test_sites_end_as_the_simulation_does(run, consortium, train, fedfill, small, tmp_path):
     options = ["--preset", "demo", "--preset", "fedmgp", *as_options([*small, *FEW])]
     assert fedfill("site-data", tmp_path / "split", *options)[0] == 0

@@ -3,7 +3,9 @@
 import json
 import re
 import threading
+from collections import defaultdict
 from itertools import count
+from types import SimpleNamespace
 
 import dvc.api
 import pytest
@@ -14,14 +16,15 @@ from fedfill import InputError
 from fedfill.data.entry import Entry
 from fedfill.methods.fedtextgrad import client, tutor
 from fedfill.methods.fedtextgrad.records import Details, Version
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
 from fedfill.settings.generation import PromptSettings
-from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.store import Store
 from fedfill.synthesis.backends import Backends
-from fedfill.synthesis.chat import CUT, TOO_LONG, Account, Ask, Reply
-from fedfill.synthesis.prompts.endpoint_chat import EndpointChat
-from fedfill.synthesis.prompts.local_chat import LocalChat
+from fedfill.synthesis.language.account import Account, Ask
+from fedfill.synthesis.language.local import LocalModel
+from fedfill.synthesis.language.model import CUT, TOO_LONG, Reply
+from fedfill.synthesis.language.remote import RemoteModel
 from tests.consortium import MEETING
 from tests.helpers import HOSTILE, as_options
 
@@ -45,8 +48,8 @@ class Scripted:
     def count_tokens(self, text):
         return len(text.split())
 
-    def reply(self, asks):
-        self.asks += asks
+    def reply(self, chats):
+        self.asks += (asks := [SimpleNamespace(**dict(chat.turns)) for chat in chats])
         return [Reply(text=self._text(ask), input_tokens=100, output_tokens=10) for ask in asks]
 
     def _text(self, ask):
@@ -63,7 +66,7 @@ class Scripted:
 
 @pytest.fixture
 def model(monkeypatch):
-    monkeypatch.setattr(Backends, "_chat_model", lambda *_: scripted)
+    monkeypatch.setattr(Backends, "language_model", lambda *_: scripted)
     return (scripted := Scripted())
 
 
@@ -219,6 +222,9 @@ def test_all_tasks_are_validated_and_tested_with_the_exported_prompt(model, impr
     }
     assert set(summary["by_client"]) == {"small", "large"}
     assert summary["initial_accuracy"] == 0 < summary["gain_interval"][0]
+    small, large = (folder.holdings()[name].validation for name in ("small", "large"))
+    assert summary["initial_validation_accuracy"] == 0
+    assert summary["validation_accuracy"] == small / (small + large)
     assert folder.read("model/prompt.txt").decode() == texts(folder, 1).after
 
 
@@ -228,6 +234,17 @@ def test_a_budget_is_never_passed_and_leaves_enough_for_a_test(model, improve):
     assert 0 < 110 * len(model.asks) <= 30_000
     assert (summary["budget_spent"], summary["scored_on"]) == ("max_tokens", "test")
     assert summary["rounds"] < 5
+
+
+def test_a_purge_leaves_a_run_that_is_whole_and_goes_on(model, improve, fedfill):
+    own = ["fedtextgrad.steps=1", "history.enabled=true"]
+    folder = improve(*own)
+    purged, *others = texts(folder, 1).uploads
+    for command in (("pool", "purge", folder.url, purged), ("verify", folder.url)):
+        status, *said = fedfill(*command)
+        assert (status, "damaged" in "".join(said)) == (0, False), said
+    assert list(texts(folder, 1).uploads) == others
+    assert improve(*own, "rounds=2").summary()["rounds"] == 2
 
 
 def test_the_baselines_stand_beside_it(model, prefect_api, fedfill, sums, tmp_path):
@@ -270,6 +287,17 @@ def test_a_site_scores_the_prompt_on_its_test_part_and_rewrites_from_enough_ques
     assert lessons.count("What is the sum") == 10
 
 
+def test_only_a_site_chooses_the_critic_that_sees_its_questions(
+    consortium, improve, monkeypatch, tmp_path
+):
+    models = defaultdict(Scripted)
+    monkeypatch.setattr(Backends, "language_model", lambda _, name: models[name])
+    consortium.site("chalk", tmp_path / "sums.jsonl", language_model={"critic_model": "own"})
+    improve(*MEETING, "clients.per_round=1", "fedtextgrad.steps=1", "fedtextgrad.critic_model=far")
+    assert {ask.system for ask in models["own"].asks} == {tutor.CRITIC, tutor.WRITER}
+    assert not models["far"].asks
+
+
 def test_an_endpoint_gets_concurrent_requests_and_its_faults_are_named(tmp_path):
     from pytest_httpserver import HTTPServer
 
@@ -288,35 +316,50 @@ def test_an_endpoint_gets_concurrent_requests_and_its_faults_are_named(tmp_path)
     with HTTPServer("127.0.0.1", threaded=True) as server:
         server.expect_request("/v1/models").respond_with_json({})
         server.expect_request("/v1/chat/completions").respond_with_handler(answer)
-        chat = EndpointChat(PromptSettings(base_url=server.url_for("/v1")), "any")
+        chat = RemoteModel(PromptSettings(base_url=server.url_for("/v1")), "any")
         asks = [
             Ask(model="any", system="", user=u, max_tokens=5) for u in ("ok", "cut", "", "long")
         ]
         replies = Account.open(Store(tmp_path), 1, None).ask(chat, asks)
+        sent = [request.json for request, _ in server.log if request.method == "POST"]
     assert [reply.fault for reply in replies] == [None, CUT, "empty", TOO_LONG]
+    assert {(each["temperature"], each["top_p"], each["seed"]) for each in sent} == {(0, 0.99, 0)}
 
 
 def test_a_real_model_answers_within_its_context():
-    chat = LocalChat(SMALLEST, torch.device("cpu"))
+    chat = LocalModel(SMALLEST, torch.device("cpu"))
     questions = ("What is the capital of France?", "word " * 9000)
     asks = [Ask(model=SMALLEST, system="Be brief.", user=text, max_tokens=12) for text in questions]
-    short, long = chat.reply(asks)
+    short, long = chat.reply([ask.chat for ask in asks])
     assert "Paris" in short.text
     assert long.fault == TOO_LONG
 
 
-@pytest.mark.slow
 def test_a_real_model_takes_both_roles(improve):
     tiny = ["data.test_fraction=0.02", "data.validation_fraction=0.02", "clients.per_round=1"]
     tiny += [f"fedtextgrad.{each}" for each in ("steps=1", "batch_size=1", "answer_tokens=16")]
     models = [f"prompts.model={SMALLEST}", f"fedtextgrad.surprisal_model={SMALLEST}"]
-    summary = improve(*tiny, *models).summary()
+    summary = (folder := improve(*tiny, *models)).summary()
     assert sum(summary["steps"].values()) == 1
-    assert summary["validation_accuracy"] >= summary["initial_validation_accuracy"]
+    manifest, version = folder.manifest(1), texts(folder, 1)
+    gained = manifest.accuracy > summary["initial_validation_accuracy"]
+    assert folder.read("model/prompt.txt").decode() == (version.after if gained else version.before)
+    (cached,) = (folder.client(name) / "cache" for name in manifest.cohort)
+    replies = [reply.text for reply in Account.open(cached, 1, None).cache.bought_this_round()]
+    for start in (tutor.START_ON_THE_REPLY, tutor.START_ON_THE_PROMPT, tutor.START_OF_A_PROMPT):
+        assert any(len(text) > len(start) for text in replies if text.startswith(start)), start
     assert 1 < summary["surprisal"]["mean"] < 15
 
 
-def test_settings_that_do_not_fit_the_method_are_refused():
-    for presets, message in (("bbh tuned", "need each other"), ("demo fedmgp hpfl", "does not go")):
-        with pytest.raises(InputError, match=message):
-            resolve(presets.split())
+@pytest.mark.parametrize(
+    ("presets", "assignments", "message"),
+    [
+        ("bbh tuned", [], "text does not go with fedavg"),
+        ("bbh", ["data.kind=image"], "need each other"),
+        ("bbh", ["prompts.writer=template"], "needs a language model"),
+        ("demo fedmgp hpfl", [], "does not go"),
+    ],
+)
+def test_settings_that_do_not_fit_the_method_are_refused(presets, assignments, message):
+    with pytest.raises(InputError, match=message):
+        resolve(presets.split(), None, assignments)

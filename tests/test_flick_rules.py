@@ -1,15 +1,20 @@
 import numpy as np
+import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedfill.methods.flick.fine_tuning import balanced_rows
+from fedfill.engine.generation.captions import one_of_each_class
+from fedfill.methods.flick import fine_tuning
+from fedfill.methods.flick.fine_tuning import balanced_rows, fine_tune
 from fedfill.methods.flick.rules import (
-    choose_to_caption,
     class_accuracies,
     match_prompts,
     weak_clients,
 )
-from fedfill.pool.members import Member, apply_cap
+from fedfill.runs.pool.members import Member, apply_cap
+from fedfill.settings import resolve
+from tests.helpers import untrained
 
 
 def member(name, label="cat", holders=()):
@@ -18,8 +23,8 @@ def member(name, label="cat", holders=()):
 
 def test_an_easy_class_gives_its_hardest_image_and_a_hard_class_its_cleanest():
     losses = np.array([0.1, 0.3, 0.5, 1.5], dtype=np.float32)
-    assert choose_to_caption(losses, np.array([0, 0, 1, 1])) == [1, 2]
-    assert choose_to_caption(losses, np.array([4, 4, 4, 4])) == [3]
+    assert one_of_each_class(losses, np.array([0, 0, 1, 1])) == [1, 2]
+    assert one_of_each_class(losses, np.array([4, 4, 4, 4])) == [3]
 
 
 def test_an_empty_pool_makes_every_client_weak_on_everything():
@@ -54,3 +59,16 @@ def test_the_fine_tuning_draw_is_balanced(labels):
     rows = balanced_rows(labels, 3, np.random.default_rng(0))
     smallest = np.bincount(labels, minlength=3).min()
     assert np.bincount(labels[np.unique(rows)], minlength=3).tolist() == [smallest] * 3
+
+
+@pytest.mark.parametrize(("room", "batch"), [(1000, [100, 100, 100]), (90, [30, 30, 30])])
+def test_batch_norm_sees_every_class_at_once_in_fine_tuning(monkeypatch, room, batch):
+    """A class is a shade of grey. The draw is sorted, so a plain chunk would hold only one."""
+    labels, settings = np.repeat([0, 1, 2], 100), resolve(["demo", "flick"])
+    pixels = np.broadcast_to(100 * labels[:, None, None, None], (300, 32, 32, 3)).astype(np.uint8)
+    monkeypatch.setattr(fine_tuning, "MOST_VALUES", room * pixels[0].size)
+    model, seen = untrained(settings), []
+    model.network.register_forward_pre_hook(lambda _, given: seen.append(given[0][:, 0, 0, 0]))
+    fine_tune(model, pixels, labels, settings.flick, 0)
+    assert len(seen) == 2 * settings.flick.fine_tune_steps
+    assert all(torch.unique(each, return_counts=True)[1].tolist() == batch for each in seen)

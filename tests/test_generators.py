@@ -7,13 +7,13 @@ import torch
 
 from fedfill import InputError
 from fedfill.data.classes import ClassMap
-from fedfill.data.images import decode
+from fedfill.modalities.image.decoding import decode
 from fedfill.settings import resolve
 from fedfill.settings.generation import GeneratorSettings
 from fedfill.storage.store import Store
 from fedfill.synthesis.cache import Batch, Cache
 from fedfill.synthesis.generators.diffusion import Diffusion
-from fedfill.synthesis.generators.drawing import Drawing, Studio
+from fedfill.synthesis.generators.drawing import Drawing, Ordering
 from fedfill.synthesis.generators.gallery import Gallery
 from fedfill.synthesis.generators.openai_images import OpenAiImages
 from fedfill.synthesis.naming import ClassFinder
@@ -33,7 +33,7 @@ def diffusion():
 def studio(tmp_path):
     def make(generator, max_orders=None):
         cache = Cache(Store(tmp_path / "cache"), Batch[Drawing], 1)
-        return Studio(generator, ClassFinder(CLASSES), cache, 3, max_orders, Counter())
+        return Ordering(generator, ClassFinder(CLASSES), cache, 3, max_orders, Counter())
 
     return make
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import torch
 
-from fedfill.hardware import release_threads, use_threads
+from fedfill.base.hardware import release_threads, use_threads
 from tests.conftest import eventually
 from tests.helpers import call
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="no gl
 
 STEPS = """
 import resource, sys, threading
-from fedfill import allocator
+from fedfill.base import allocator
 for name in sys.argv[1:]:
     getattr(allocator, name)()
 def train():

@@ -49,7 +49,6 @@ def test_the_users_repository_is_left_alone(train, tmp_path, monkeypatch):
     assert snapshot(tmp_path / ".git") == before
 
 
-@pytest.mark.slow
 def test_rounds_without_new_images_do_not_store_the_pool_again(train, tmp_path):
     once = ["flick.accuracy_threshold=0", "flick.images_per_class=50", "flick.pool_per_class=50"]
     train(tmp_path, *once, "history.keep_checkpoints=1", "rounds=2")
@@ -68,7 +67,7 @@ def test_only_the_latest_checkpoints_are_kept(train, tmp_path):
 
 def test_a_locked_history_costs_no_training_and_catches_up(train, tmp_path, monkeypatch, caplog):
     train(tmp_path, "rounds=1", recipe="fedavg")
-    monkeypatch.setattr("fedfill.storage.history.repository.LOCK_SECONDS", 0)
+    monkeypatch.setattr("fedfill.runs.history.repository.LOCK_SECONDS", 0)
     with FileLock(tmp_path / "history/.lock"):
         assert train(tmp_path, "rounds=3", recipe="fedavg")["rounds"] == 3
     assert "history is behind" in caplog.text
@@ -80,7 +79,6 @@ def test_a_locked_history_costs_no_training_and_catches_up(train, tmp_path, monk
     assert versions["checkpoint"].all()
 
 
-@pytest.mark.slow
 def test_a_colleague_gets_any_version_from_git_and_s3(marked_run, copy_of, tmp_path, s3, train):
     run, published = copy_of(marked_run), tmp_path / "published.git"
     git("init", "--bare", published, cwd=tmp_path)

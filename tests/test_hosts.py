@@ -10,8 +10,8 @@ import torch
 from pytest_httpserver import HTTPServer
 from safetensors.torch import load_file
 
-from fedfill import hosts
-from fedfill.model_files import locate
+from fedfill.base import hosts
+from fedfill.base.model_files import locate
 from flows import connection
 from tests.helpers import as_options
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from fedfill.data.entry import UnreadableError
-from fedfill.data.images import decode
+from fedfill.modalities.image.decoding import decode
 
 RAMP = np.tile(np.arange(0, 256, 8, dtype=np.uint8), (16, 1))
 PICTURE = Image.fromarray(RAMP).convert("RGB")

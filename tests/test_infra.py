@@ -6,10 +6,10 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from fedfill.federation.terms import outside_services
+from fedfill.apps.site.policy_file import read_policy, require_decisions
+from fedfill.engine.transports.protocol import outside_services
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
-from fedfill.site.policy_file import read_policy, require_decisions
-from fedfill.storage.run_folder import RunFolder
 from infra import faults
 from infra.keys import QUEUE, make_keys, make_passwords
 from infra.stack import DEMO_PARAMS, DEMO_POLICY, Stack
@@ -36,7 +36,7 @@ def test_a_run_is_intact_after_each_kind_of_part_was_killed(train, small, tmp_pa
         "clients.classes_each=2",
     ]
     train(tmp_path / "simulated", *short)
-    stack = Stack(tmp_path, short, rehearsal=True)
+    stack = Stack(tmp_path, short, as_simulated=True)
     with stack.running():
         folder = faults.run_with_kills(stack, list(faults.plan(kills=5, rounds=3, seed=0)))
         assert faults.damage(folder, RunFolder(tmp_path / "simulated")) == []

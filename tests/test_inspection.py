@@ -9,7 +9,8 @@ import pytest
 from fedfill import InputError, Pool
 from fedfill.data.parquet import write_parquet
 from fedfill.data.sources import list_entries
-from fedfill.storage.run_folder import RunFolder
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.run_folder import RunFolder
 from tests.helpers import HOSTILE, snapshot
 
 
@@ -78,7 +79,7 @@ def test_an_image_is_redrawn_from_its_record(flick_run, ask, tmp_path):
 
 
 def test_redraw_notices_another_seed_or_other_weights(flick_run, copy_of, fedfill):
-    from fedfill.pool.samples import read_table, write_table
+    from fedfill.runs.pool.samples import read_table, write_table
 
     folder = RunFolder(copy_of(flick_run))
     table, image = read_table(folder, 1), Pool(flick_run).images(1)["id"][0]
@@ -94,9 +95,9 @@ def test_exports_read_back_without_captions_or_banned_images(marked_run, copy_of
     banned, *kept = pool.images()["id"]
     pool.ban([banned])
     assert pool.export(tmp_path / "out", format=layout) == len(kept)
-    entries = list_entries(str(tmp_path / "out"))
+    entries = list_entries(str(tmp_path / "out"), IMAGE)
     content = [e.content if layout == "parquet" else e.content.read_bytes() for e in entries]
-    expected = [(pool.show(each).facts["label"], pool.show(each).png) for each in kept]
+    expected = [(pool.show(each).facts["label"], pool.show(each).content) for each in kept]
     assert sorted(zip((e.label for e in entries), content, strict=True)) == sorted(expected)
     assert f"{len(kept)} images" in (tmp_path / "out/README.md").read_text()
 
@@ -114,7 +115,9 @@ def test_exports_read_back_without_captions_or_banned_images(marked_run, copy_of
 
 def test_hostile_class_names_stay_inside_an_export(train, tmp_path, digits):
     names = {"zero": "../../escape", "one": "..", "seven": "<b>|x"}
-    write_parquet([replace(e, label=names[e.label]) for e in digits], tmp_path / "data.parquet")
+    write_parquet(
+        [replace(e, label=names[e.label]) for e in digits], tmp_path / "data.parquet", IMAGE
+    )
     train(tmp_path / "run", f"data.train={tmp_path / 'data.parquet'}", "rounds=1")
     out, before = tmp_path / "a/b/out", snapshot(tmp_path)
     count = Pool(tmp_path / "run").export(out)

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedfill import InputError, Pool
+from fedfill.methods.flick.client import SUMMARISE
 from fedfill.settings import dump_yaml, parse_yaml, resolve
-from tests.helpers import as_options, call, git, snapshot, weights_of, write_folders
+from tests.helpers import answering, as_options, call, git, snapshot, weights_of, write_folders
 from tests.test_fedtextgrad import Scripted
 from tests.test_released import IMAGE
 
@@ -67,20 +68,12 @@ def own_data(digits, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def private_run(train, own_data, tmp_path_factory):
-    from fedfill.methods.generation.captions import summarise
-
-    def marking(client, update):
-        reply = summarise(client, update)
-        marked = [f"{text} {of(client.name)}" for text in reply.fields["captions"]]
-        return replace(reply, fields=reply.fields | {"captions": marked})
+    def marking(client, request):
+        reply = SUMMARISE.answer(client, request)
+        return reply.but(captions=[f"{text} {of(client.name)}" for text in reply.captions])
 
     out = tmp_path_factory.mktemp("runs") / "private"
-    with pytest.MonkeyPatch.context() as patch:
-        train(
-            out,
-            *own_data,
-            tamper=lambda run: patch.setitem(run.method.operations, "summarise", marking),
-        )
+    train(out, *own_data, tamper=answering(summarise=marking))
     assert marks_in(out / "pool") == {CAPTION, NAME}
     assert marks_in(out / "settings.yaml") == {PATH}
     assert marks_in(out / "rounds/0002/checkpoint.safetensors") == {NAME}
@@ -208,7 +201,7 @@ def test_what_the_first_release_pushed_is_replaced(remotes, tmp_path):
 def test_plain_http_to_another_machine_is_refused(
     private_run, copy_of, fedfill, monkeypatch, httpserver, option
 ):
-    monkeypatch.setattr("fedfill.hosts.is_loopback", lambda host: False)
+    monkeypatch.setattr("fedfill.base.hosts.is_loopback", lambda host: False)
     run = copy_of(private_run)
     status, _, err = fedfill(
         "pool", "push", run, "--remote", "s3://b/f", option, httpserver.url_for("/")
@@ -448,7 +441,7 @@ def test_fedtextgrads_uploads_are_withheld_and_can_be_purged(
 ):
     model, run = Scripted(), tmp_path / "run"
     model.rewrite = lambda serial: f"<prompt>{CAPTION} {serial}.</prompt>"
-    monkeypatch.setattr("fedfill.synthesis.backends.Backends._chat_model", lambda *_: model)
+    monkeypatch.setattr("fedfill.synthesis.backends.Backends.language_model", lambda *_: model)
     rows = [{"input": f"What is the sum of {n} and 1000?", "target": n + 1000} for n in range(200)]
     (data := tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
     given = [f"data.train={data}", "data.validation_fraction=0.2", "rounds=1", "subflows=false"]

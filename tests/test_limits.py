@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 from pydantic import ValidationError
 from fedfill import InputError
-from fedfill.data import audio, images
 from fedfill.data.classes import ClassMap
 from fedfill.data.entry import UnreadableError
 from fedfill.data.files import File
-from fedfill.methods.generation.captions import Summary
+from fedfill.engine.generation.captions import Summary
+from fedfill.modalities.audio import waves
+from fedfill.modalities.image import decoding
 from fedfill.settings import resolve
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
@@ -40,9 +41,9 @@ cap = psutil.Process().memory_info().data + 100 * 2**20
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 for attempt in (
     lambda: bytearray(200 * 2**20),
-    lambda: images.decode(png),
-    lambda: images.decode(huge),
-    lambda: audio.decode(clip),
+    lambda: decoding.decode(png),
+    lambda: decoding.decode(huge),
+    lambda: waves.decode(clip),
     lambda: Summary(captions=["x" * 2001]),
     lambda: ClassMap.from_labels(map(str, range(10_001)), {}),
     lambda: Store(home).read("huge", most_bytes=2 * 10**9),

@@ -8,11 +8,11 @@ import onnxruntime
 import pytest
 
 from fedfill import InputError, Pool
-from fedfill.data.images import decode
-from fedfill.exchange.listener import RefusalError
-from fedfill.exchange.protocol import Call
-from fedfill.site.policy import Policy
-from fedfill.site.site import Site
+from fedfill.apps.site.policy import Policy
+from fedfill.apps.site.site import Site
+from fedfill.modalities.image.decoding import decode
+from fedfill.storage.mailbox.listener import RefusalError
+from fedfill.storage.mailbox.protocol import Call
 from fedfill.storage.message import Message
 from tests.helpers import write_folders
 from tests.test_site_policy import RUN, offer
@@ -91,9 +91,11 @@ def test_faulty_code_is_named(train, assignment, message):
 
 
 def test_a_site_builds_only_the_network_that_its_policy_names(digits, tmp_path):
-    data, (terms, _) = write_folders(tmp_path / "data", digits[:9]), offer(*OWN)
-    assert "ours" not in json.dumps(terms).replace("colours", "")
-    call = Call(id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=terms)
+    data, (config, _) = write_folders(tmp_path / "data", digits[:9]), offer(*OWN)
+    assert "ours" not in json.dumps(config).replace("colours", "")
+    call = Call(
+        id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=config
+    )
     with pytest.raises(RefusalError, match="model_code"):
         Site("a", str(data), Policy(), tmp_path).respond(call, Message())
     site = Site("a", str(data), Policy(least_count=1, model_code="ours:build"), tmp_path)

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fedfill.data import audio
 from fedfill.data.entry import Entry
+from fedfill.modalities.audio import waves
 from fedfill.settings import resolve
-from fedfill.settings.layers import RECIPES
+from fedfill.settings.presets import recipes
 from tests.helpers import as_options, write_folders
 
 BENCHMARKS = ("cifar10", "domainnet", "office-caltech", "pacs")
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if "text" not in name])
+@pytest.mark.parametrize("recipe", [name for name in recipes() if "text" not in name])
 def test_no_recipe_drops_or_mirrors_ones_own_images(recipe):
     settings = resolve(["images", recipe])
     fedmgp, flips = settings.fedmgp, (settings.training, settings.warm_start)
@@ -36,8 +36,7 @@ def test_benchmarks_keep_their_protocols():
 def test_what_a_protocol_leaves_out_is_counted(fedfill, small):
     few = ["clients.count=2", "clients.per_round=2", "fedmgp.shots=8"]
     out = fedfill("check", "--preset", "demo", "--preset", "fedmgp", *as_options([*small, *few]))[1]
-    assert "as they are of fedmgp.novel_classes" in out
-    assert "as they are beyond fedmgp.shots" in out
+    assert "are excluded by fedmgp.novel_classes or fedmgp.shots" in out
 
 
 def test_fedmgp_trains_on_all_of_ones_own_images(prefect_api, fedfill, digits_file, tmp_path):
@@ -53,12 +52,12 @@ def test_fedmgp_trains_on_all_of_ones_own_images(prefect_api, fedfill, digits_fi
 
 def test_speech_hears_all_of_every_clip_or_stops(prefect_api, fedfill, tmp_path):
     """The classes differ only above 4 kHz, in a quiet last second."""
-    random, time = np.random.default_rng(0), np.arange(audio.RATE) / audio.RATE
+    random, time = np.random.default_rng(0), np.arange(waves.RATE) / waves.RATE
 
     def clip(pitch):
         end = 0.01 * np.sin(2 * np.pi * pitch * time) * (time > 0.5)
-        loud = np.sin(2 * np.pi * random.uniform(200, 900) * np.arange(2 * audio.RATE) / audio.RATE)
-        return audio.to_wav(np.concatenate([0.9 * loud, end]).astype(np.float32))
+        loud = np.sin(2 * np.pi * random.uniform(200, 900) * np.arange(2 * waves.RATE) / waves.RATE)
+        return waves.to_wav(np.concatenate([0.9 * loud, end]).astype(np.float32))
 
     entries = [
         Entry("", clip(pitch), f"at{pitch}", speaker)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fedfill.settings import dump_yaml, parse_yaml
-from fedfill.settings.layers import merge
+from fedfill.settings.files import merge
 from fedfill_cli.init import project_files
 from tests import helpers
 from tests.helpers import weights_of
@@ -58,7 +58,6 @@ def test_init_repro_metrics_and_plots(reproduced):
     assert len(list(project.glob("notebooks/*.ipynb"))) == 3
 
 
-@pytest.mark.slow
 def test_looking_reruns_nothing_and_an_experiment_only_what_it_changes(reproduced):
     project, call = reproduced
     call("fedfill", "pool", "audit", "runs/flick")

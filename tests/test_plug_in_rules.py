@@ -15,10 +15,11 @@ from fedfill.methods.hpfl.label_shift import with_batch_prior
 from fedfill.methods.hpfl.markers import Marker, mixed
 from fedfill.methods.hpfl.plug_in import PlugIn, logits_of
 from fedfill.methods.hpfl.selectors import SELECTORS, mmd
+from fedfill.methods.hpfl.settings import HpflSettings
 from fedfill.methods.hpfl.store import PlugInStore
 from fedfill.settings import resolve
-from fedfill.settings.hpfl import HpflSettings
 from fedfill.storage.store import Store
+from fedfill.training.blueprints import blueprint_of
 from fedfill.training.classifier import Classifier
 
 
@@ -30,6 +31,11 @@ def cloud(direction, rows=40, seed=0):
     """Features around a point on one axis."""
     noise = np.random.default_rng([direction, seed]).normal(0, 0.3, (rows, 16))
     return torch.from_numpy(noise + 4 * np.eye(16)[direction]).float()
+
+
+def untrained(classes, *assignments):
+    settings = resolve(["demo"], assignments=assignments)
+    return Classifier.initial(blueprint_of(settings, classes), settings, torch.device("cpu"))
 
 
 def test_mmd_has_the_specified_values():
@@ -90,9 +96,7 @@ def test_selection_holds_no_more_than_two_markers_at_once():
 def test_a_resnets_plug_in_has_5130_weights_and_leaves_the_backbone_alone(digits):
     chosen = ["model.name=resnet18", "model.pretrained=false"]
     classes = ClassMap(names=("zero", "one", "seven", *"abcdefg"))
-    backbone = Classifier.initial(
-        resolve(["demo"], assignments=chosen), classes, torch.device("cpu")
-    )
+    backbone = untrained(classes, *chosen)
     data = decode_entries("", digits[:20], classes, backbone.blueprint.medium, False)
     before = backbone.weights()
     plug_in = PlugIn.train(backbone, data, HpflSettings(), seed=0)
@@ -131,12 +135,10 @@ def test_the_batchs_prior_tips_a_doubtful_sample():
 
 
 def test_pruning_keeps_the_first_of_twins_and_can_be_undone(tmp_path):
-    backbone = Classifier.initial(
-        resolve(["demo"]), ClassMap(names=("a", "b")), torch.device("cpu")
-    )
+    backbone = untrained(ClassMap(names=("a", "b")))
     store = PlugInStore(Store(tmp_path), backbone)
     for name, rows in {"twin": cloud(0, seed=1), "first": cloud(0), "other": cloud(1)}.items():
-        store.put(name, PlugIn(backbone.linear_head(), Marker(rows), len(rows)))
+        store.put(name, PlugIn.of(backbone.linear_head(), Marker(rows), len(rows)))
     store.publish(HpflSettings(prune=0.02))
     assert (store.in_use(), store.stands_for("twin")) == (["first", "other"], "first")
     assert store.choose(cloud(0, seed=1)).plug_in == "first"

@@ -7,17 +7,18 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fedfill.curation.plug_ins import open_store
-from fedfill.exchange.protocol import Call
-from fedfill.federation.loading import load
-from fedfill.federation.terms import Terms
-from fedfill.methods.registry import METHODS
-from fedfill.site.site import Site
-from fedfill.storage.history.repository import History
-from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
+from fedfill import Pool
+from fedfill.apps.curation.plug_ins import open_store
+from fedfill.apps.site.site import Site
+from fedfill.engine.client import Reveals
+from fedfill.engine.loading import load
+from fedfill.engine.transports.protocol import RunConfig
+from fedfill.methods.hpfl.client import Backbone
+from fedfill.runs.history.repository import History
+from fedfill.runs.run_folder import RunFolder
+from fedfill.storage.mailbox.protocol import Call
 from tests.consortium import OVER_SITES, open_policy
-from tests.helpers import SITES, as_options, weights_of, write_folders
+from tests.helpers import SITES, as_options, git, weights_of, write_folders
 
 BY_DOMAIN = ("clients.partition=natural", "data.validation_fraction=0.3")
 STORE = "model/plugins/index.json"
@@ -93,6 +94,37 @@ def test_a_new_client_adds_its_plug_in_and_nothing_else_changes(
     assert {"plugins-1", "plugins-2", "plugins-3"} <= History(RunFolder(run)).tags()
 
 
+def test_each_version_of_the_store_is_pushed_and_pulled_with_its_tag(
+    plugged, copy_of, fedfill, tmp_path
+):
+    run, published = copy_of(plugged), tmp_path / "published.git"
+    assert fedfill("plugins", "remove", run, "--name", "chalk")[0] == 0
+    git("init", "--bare", published, cwd=tmp_path)
+    Pool(run).push(remote=str(tmp_path / "files"), git=str(published))
+    Pool.pull(pulled := tmp_path / "pulled", git=str(published))
+    for repository in (published, pulled / "history"):
+        assert git("tag", "--list", "plugins-*", cwd=repository) == "plugins-1\nplugins-2\n"
+    assert index_of(pulled) == index_of(run)
+
+
+def test_a_finished_run_gains_plug_ins_and_loses_them_with_its_backbone(
+    train, ask, digits_file, tmp_path, monkeypatch
+):
+    def run(recipe, rounds):
+        own = (*BY_DOMAIN, f"rounds={rounds}", "history.enabled=false")
+        return train(tmp_path, *own, recipe=recipe)
+
+    run("tuned", 2)
+    weights = weights_of(tmp_path)
+    monkeypatch.setattr("fedfill.methods.hpfl.steps.MARKERS_AT_ONCE", 3)  # of four
+    validation = run("tuned hpfl", 2)["plug_ins"]["validation"]
+    assert (weights_of(tmp_path), len(index_of(tmp_path)["plug_ins"])) == (weights, 4)
+    assert (validation["batches"], validation["selection_accuracy"]) == (4, 1)
+    assert "plug_ins" not in run("tuned", 3)
+    assert [path.name for path in (tmp_path / "model/plugins").iterdir()] == ["index.json"]
+    assert "plug_in" not in ask("evaluate", tmp_path, digits_file)
+
+
 def test_plug_ins_belong_to_their_backbone_and_their_settings(
     plugged, copy_of, again, fedfill, digits_file
 ):
@@ -133,11 +165,11 @@ def test_real_sites_keep_to_their_policy_and_a_late_one_joins_without_retraining
     assert "notepad gave no usable plug-in: it has no data, or its policy" in complaints
     assert "scan gave no usable plug-in: marker holds NaN" in complaints
     assert [(name, each["noise"]) for name, each in first["plug_ins"].items()] == [("chalk", 1)]
-    assert "noised features" in consortium.log("chalk")
+    assert Reveals.FEATURES in consortium.log("chalk")
 
     consortium.site("sign", data["sign"])
     summary = run("server")
-    assert "noised features" not in consortium.log("notepad")
+    assert Reveals.FEATURES not in consortium.log("notepad")
     assert (weights_of(out), index_of(out)["plug_ins"]["chalk"]) == (
         model,
         first["plug_ins"]["chalk"],
@@ -151,10 +183,10 @@ def test_a_sites_noise_does_not_follow_from_what_the_coordinator_knows(
     plugged, digits, tmp_path, monkeypatch
 ):
     folder = RunFolder(plugged)
-    terms = Terms.of(load(folder.settings(), METHODS["fedavg"])).model_dump(mode="json")
+    terms = RunConfig.of(load(folder.settings())).model_dump(mode="json")
     call = Call.model_construct(id="0-0", round=1, operation="plug", terms=terms)
     data = write_folders(tmp_path / "data", digits[:9])
-    request = Message(open_store(str(plugged), torch.device("cpu")).backbone.weights())
+    request = Backbone(weights=open_store(str(plugged), torch.device("cpu")).weights).to_message()
 
     def marker(user):
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / user))

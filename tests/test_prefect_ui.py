@@ -10,8 +10,8 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from prefect.client.base import PrefectHttpxSyncClient
 
-from fedfill.schedule.stints import read_stints
-from fedfill.storage.run_folder import RunFolder
+from fedfill.runs.run_folder import RunFolder
+from fedfill.runs.stints import read_stints
 from tests.conftest import eventually
 from tests.helpers import as_options, program
 
@@ -105,7 +105,6 @@ def test_a_run_from_the_form_shows_its_graph_and_artifacts(operator):
         page.go_back()
 
 
-@pytest.mark.slow
 def test_a_second_run_waits_until_the_first_is_cancelled(operator):
     page, first = operator.page, operator.start(rounds=1000)
     eventually(lambda: operator.rounds(first))

@@ -8,27 +8,36 @@ import pytest
 import torch
 
 from fedfill import InputError
+from fedfill.apps.leakage.audit import Closeness
+from fedfill.apps.site.site import Site
 from fedfill.data.classes import ClassMap
-from fedfill.data.images import decode
-from fedfill.exchange.listener import RefusalError
-from fedfill.exchange.protocol import Call
-from fedfill.privacy import accounting, summary
-from fedfill.privacy.books import Books, Steps
-from fedfill.privacy.descent import require_private_layers, secret_generator, train_privately
-from fedfill.privacy.leakage import Closeness
-from fedfill.privacy.statement import guarantees
-from fedfill.privacy.styles import public_styles
+from fedfill.engine.generation import private_styles
+from fedfill.engine.generation.styles import public_styles
+from fedfill.engine.loading import load
+from fedfill.methods.fedavg.client import TRAIN
+from fedfill.methods.fedavg.messages import Broadcast
+from fedfill.methods.fedavg.method import FedAvg
+from fedfill.modalities.image.decoding import decode
+from fedfill.runs.privacy import accounting
+from fedfill.runs.privacy.budget import PrivacyBudget
+from fedfill.runs.privacy.statement import guarantees
+from fedfill.runs.records import RoundRecord
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
-from fedfill.site.site import Site
+from fedfill.storage.mailbox.listener import RefusalError
+from fedfill.storage.mailbox.protocol import Call
 from fedfill.storage.message import Message
-from fedfill.storage.records import RoundRecord
-from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.store import Store
 from fedfill.synthesis.scorer import ClipScorer
-from fedfill.training.classifier import Classifier
 from fedfill.training.local import Guidance
+from fedfill.training.private_descent import (
+    Steps,
+    require_private_layers,
+    secret_generator,
+    train_privately,
+)
 from tests.consortium import open_policy
-from tests.helpers import write_folders
+from tests.helpers import untrained, write_folders
 from tests.test_site_policy import RUN, offer
 
 CPU = torch.device("cpu")
@@ -45,7 +54,7 @@ ONE_STEP = [
 def private_step(digits, noise, *assignments, sample_rate=1):
     """The change to the weights, times the expected size of the batch."""
     settings = resolve(["demo", "fedavg"], None, [*ONE_STEP, "privacy.clip_norm=0.5", *assignments])
-    classifier = Classifier.initial(settings, CLASSES, CPU)
+    classifier = untrained(settings)
     before, pixels = classifier.weights(), np.stack([decode(each.content) for each in digits])
     labels = CLASSES.indices([each.label for each in digits], "")
     train_privately(classifier, pixels, labels, settings, Steps(noise, sample_rate, 1), Guidance())
@@ -72,58 +81,65 @@ def test_batch_norm_is_converted_or_refused(digits):
     resnet = ["model.name=resnet10t", "model.pretrained=false"]
     assert private_step(digits[:2], 0, *resnet).norm() <= 2 * 0.5 + 1e-3
     with pytest.raises(InputError, match="BatchNorm"):
-        require_private_layers(Classifier.initial(resolve(["demo", "fedavg"]), CLASSES, CPU))
+        require_private_layers(untrained(resolve(["demo", "fedavg"])))
 
 
 def test_the_budget_lasts_for_the_planned_rounds_and_no_longer(tmp_path):
     settings = resolve(["demo"], None, ["privacy.planned_rounds=3"])
-    paid = [accounting.pay_for_a_round(Books(Store(tmp_path)), settings, 2) for _ in range(4)]
+    paid = [
+        accounting.pay_for_a_round(PrivacyBudget(Store(tmp_path)), settings, 2) for _ in range(4)
+    ]
     assert [each is not None for each in paid] == [True, True, True, False]
-    assert 1.98 < accounting.epsilon_of(Books(Store(tmp_path)).steps(), 1e-5) <= 2
+    assert 1.98 < accounting.epsilon_of(PrivacyBudget(Store(tmp_path)).steps(), 1e-5) <= 2
     # One Gaussian step at this noise has an exact ε of 1, which no accountant may undercut.
     assert 1 <= accounting.epsilon_of([Steps(3.7306, 1, 1)], 1e-5) < 1.15
 
 
 def test_an_image_has_one_vote_and_the_counts_get_laplace_noise(digits, tmp_path):
     scorer, chalk = ClipScorer("pocket:clip", CPU), [e for e in digits if e.domain == "chalk"]
-    counts, fewer = (np.array(summary.votes(scorer, COLOURS, own)) for own in (chalk, chalk[1:]))
+    counts, fewer = (
+        np.array(private_styles.votes(scorer, COLOURS, own)) for own in (chalk, chalk[1:])
+    )
     assert np.abs(counts - fewer).sum() == 1
     assert COLOURS[counts.argmax()] == "a white figure on a black background"
-    books, styles = Books(Store(tmp_path)), list(map(str, range(2000)))
-    assert summary.private_styles(books, styles, "", lambda: [500] + [0] * 1999, 0.1)[0] == "0"
-    assert np.std(books.releases()[0].counts[1:]) == pytest.approx(10 * 2**0.5, rel=0.2)
-    assert summary.private_styles(books, styles, "", pytest.fail, 0.1)[0] == "0"
-    assert summary.private_styles(books, styles[1:], "", pytest.fail, 0.1) == []
-    assert 0.0999 < summary.epsilon_spent(books) <= 0.1
+    budget, styles = PrivacyBudget(Store(tmp_path)), list(map(str, range(2000)))
+    assert (
+        private_styles.private_styles(budget, styles, "", lambda: [500] + [0] * 1999, 0.1)[0] == "0"
+    )
+    assert np.std(budget.releases()[0].counts[1:]) == pytest.approx(10 * 2**0.5, rel=0.2)
+    assert private_styles.private_styles(budget, styles, "", pytest.fail, 0.1)[0] == "0"
+    assert private_styles.private_styles(budget, styles[1:], "", pytest.fail, 0.1) == []
+    assert 0.0999 < private_styles.epsilon_spent(budget) <= 0.1
 
 
 def test_a_sites_budget_binds_every_run_and_survives_restarts(digits, tmp_path):
     data = write_folders(tmp_path / "data", [each for each in digits if each.domain == "chalk"])
     limits = {"max_captions_epsilon": 2, "max_weights_epsilon": 3}
 
-    def ask(operation, terms, request, run=RUN, **more):
+    def ask(operation, config, request, run=RUN, **more):
         site = Site("chalk", str(data), open_policy(privacy=limits | more), tmp_path / "home")
         call = Call(
-            id=f"{run}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=terms
+            id=f"{run}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=config
         )
         return site.respond(call, request).fields
 
     with pytest.raises(RefusalError, match="BatchNorm"):
         ask("join", offer()[0], Message())
-    terms, weights = offer(
+    config, weights = offer(
         "privacy.weights_epsilon=50", "privacy.planned_rounds=1", "training.epochs=1"
     )
-    held = ask("join", terms, Message(), validation_counts=False)["holdings"]
+    held = ask("join", config, Message(), validation_counts=False)["holdings"]
     assert held == {"domains": [], "train": [0, 0, 0], "validation": 0, "test": 0, "digest": ""}
-    first, later = (ask("summarise", terms, weights, run) for run in (RUN, "b" * 16))
+    first, later = (ask("summarise", config, Message(), run) for run in (RUN, "b" * 16))
     assert first == later
     assert set(first["captions"]) <= set(COLOURS)
     assert first["privacy"]["captions"] == pytest.approx(2)
-    request = replace(weights, fields={"withdrawn": [], "remembered": {}})
-    first, later = (ask("train", terms, request, run) for run in (RUN, "b" * 16))
+    request = Broadcast(weights=weights).to_message()
+    first, later = (ask("train", config, request, run) for run in (RUN, "b" * 16))
     assert first["count"] > 0 == later["count"]
     assert 2.9 < first["privacy"]["weights"] == later["privacy"]["weights"] <= 3
-    assert ask("plug", terms | {"hpfl": {"enabled": True}}, weights)["count"] == 0
+    with_plug_ins = offer("hpfl.enabled=true", "tuning.enabled=true", "tuning.group_norm=true")[0]
+    assert ask("plug", with_plug_ins, request)["count"] == 0
 
 
 def test_a_private_run_reports_each_clients_epsilon_and_a_fork_inherits_it(
@@ -143,6 +159,13 @@ def test_a_private_run_reports_each_clients_epsilon_and_a_fork_inherits_it(
     assert set(RunFolder(tmp_path / "fork").manifest(2).excluded.values()) == {
         "its privacy budget is spent"
     }
+
+
+def test_an_operation_that_keeps_to_no_epsilon_stops_a_private_simulation(monkeypatch):
+    careless = replace(TRAIN, keeps_epsilon=False)
+    monkeypatch.setattr(FedAvg, "operations", lambda _: [careless])
+    with pytest.raises(InputError, match="trained weights of fedavg would undo"):
+        load(resolve(["demo", "fedavg", "private"]))
 
 
 def test_what_once_left_unprotected_has_no_epsilon():

@@ -5,13 +5,14 @@ import json
 import pytest
 import torch
 
-from fedfill.methods import fedavg, validation
-from fedfill.methods.registry import METHODS
-from fedfill.schedule import promotion
+from fedfill.apps.schedule import promotion
+from fedfill.engine import validation
+from fedfill.methods.fedavg import client as fedavg
+from fedfill.methods.fedavg.messages import Update
 from fedfill.storage.message import Message
 from tests.consortium import OVER_SITES
 from tests.helpers import SITES, write_folders
-from tests.service import Service
+from tests.service import Service, answer_with
 
 QUICK = ("history.enabled=false", "clients.count=3", "clients.partition=iid")
 QUICK += ("clients.within_domains=false",)
@@ -30,15 +31,15 @@ def stint(prefect_api, small, tmp_path, monkeypatch):
         return {"seen": seen, "right": right, "claimed": seen}
 
     def scripted(client, request):
-        if "candidate" not in (models := request.fields["models"]):
+        if "candidate" not in (models := request.models):
             return validation.validate(client, request)
-        return Message(fields={"tallies": {model: tally(model, client) for model in models}})
+        return validation.Scores(tallies={model: tally(model, client) for model in models})
 
     def run(candidate, standing=None, **choices):
         script.update(candidate=candidate, standing=standing)
         return service.run(**choices)
 
-    monkeypatch.setitem(METHODS["fedavg"].operations, "validate", scripted)
+    answer_with(monkeypatch, validate=scripted)
     return run
 
 
@@ -135,14 +136,13 @@ def test_weights_that_are_not_finite_are_rejected_whatever_the_counts(stint, tmp
 
 def test_a_stint_that_trained_nothing_fails_and_the_next_begins_anew(stint, tmp_path, monkeypatch):
     def without_images():
-        monkeypatch.setitem(operations, "train", lambda *_: Message(fields={"count": 0}))
+        answer_with(monkeypatch, train=lambda *_: Update(count=0))
 
-    operations = METHODS["fedavg"].operations
     without_images()
     ending = stint(PERFECT)
     assert (ending.is_failed(), "Every round was skipped" in ending.message) == (True, True)
     assert not (tmp_path / "run/model").exists()
-    monkeypatch.setitem(operations, "train", fedavg.train)
+    answer_with(monkeypatch, train=fedavg.train)
     assert "Stint 2 was promoted" in stint(PERFECT).message
     without_images()
     assert "rejected. No round changed the model" in stint(PERFECT, PERFECT).message
@@ -150,7 +150,8 @@ def test_a_stint_that_trained_nothing_fails_and_the_next_begins_anew(stint, tmp_
 
 def test_one_site_of_five_cannot_promote(consortium, prefect_api, small, digits, tmp_path):
     def not_scoring(respond, call, request):
-        return 1 / 0 if "candidate" in request.fields.get("models", ()) else respond(call, request)
+        judging = any(name.startswith("models/candidate/") for name in request.tensors)
+        return 1 / 0 if judging else respond(call, request)
 
     data = write_folders(tmp_path / "images", digits)
     consortium.site("client-00", data)

@@ -1,6 +1,7 @@
 """Prompt writers. A scripted endpoint provokes the faults; real models do the rest."""
 
 import json
+import socket
 
 import pytest
 import torch
@@ -12,11 +13,13 @@ from fedfill.settings import resolve
 from fedfill.settings.generation import PromptSettings
 from fedfill.storage.store import Store
 from fedfill.synthesis.cache import Batch, Cache
+from fedfill.synthesis.language.local import LocalModel
+from fedfill.synthesis.language.model import Chat
+from fedfill.synthesis.language.remote import RemoteModel
 from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.endpoint_writer import EndpointWriter
-from fedfill.synthesis.prompts.local_model import Chat, LocalChatModel
 from fedfill.synthesis.prompts.local_writer import LocalWriter
-from fedfill.synthesis.prompts.writing import Answer, Caption, PromptDesk
+from fedfill.synthesis.prompts.writing import Answer, Caption, Prompting
 from tests.conftest import free_port, serving
 from tests.gguf_export import export_gguf
 from tests.helpers import program
@@ -30,8 +33,12 @@ CHAT_ROUTE = "/v1/chat/completions"
 
 def write(writer, settings, folder, count=2):
     cache = Cache(Store(folder), Batch[Answer], 1)
-    desk = PromptDesk(writer, settings, ClassFinder(CLASSES), cache)
-    return desk.write(["cat"], count, CAPTIONS, seed=0, number=1)
+    prompting = Prompting(writer, settings, ClassFinder(CLASSES), cache)
+    return prompting.write(["cat"], count, CAPTIONS, seed=0, number=1)
+
+
+def remote_writer(settings):
+    return EndpointWriter(RemoteModel(settings, settings.model), settings)
 
 
 def completion(content, finish="stop", refusal=None):
@@ -48,7 +55,7 @@ def endpoint(httpserver, tmp_path):
 
     def ask(**more):
         settings = PromptSettings(base_url=httpserver.url_for("/v1"), **more)
-        return write(EndpointWriter(settings), settings, tmp_path)
+        return write(remote_writer(settings), settings, tmp_path)
 
     return ask
 
@@ -82,6 +89,7 @@ def test_a_good_reply_is_bought_once(httpserver, endpoint, content):
     assert endpoint() == (prompts, tally)
     (request,) = chat_requests(httpserver)
     assert request["response_format"]["json_schema"]["strict"]
+    assert (request["temperature"], "top_p" in request) == (PromptSettings().temperature, False)
     assert json.loads(request["messages"][1]["content"])["captions"] == [CAPTIONS[0].text]
 
 
@@ -140,21 +148,24 @@ def test_a_refusal_fails_at_once_without_the_key(
     assert len(chat_requests(httpserver)) == 1
 
 
-def test_a_missing_key_or_server_is_found_before_any_request():
-    with pytest.raises(InputError, match="OPENAI_API_KEY is not set"):
-        EndpointWriter(PromptSettings(base_url="https://api.openai.com/v1"))
-    with pytest.raises(InputError, match="does not answer"):
-        EndpointWriter(PromptSettings(base_url=f"http://127.0.0.1:{free_port()}/v1"))
+def test_a_missing_key_or_server_is_found_before_any_request(monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        settings = PromptSettings(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}/v1")
+        with pytest.raises(InputError, match="does not answer"):
+            remote_writer(settings)
+        monkeypatch.setattr("fedfill.settings.generation.OPENAI_URL", settings.base_url)
+        with pytest.raises(InputError, match="OPENAI_API_KEY is not set"):
+            remote_writer(settings)
 
 
-@pytest.mark.slow
 def test_a_real_llama_cpp_server_returns_the_structure_asked_for(tmp_path):
     port = free_port()
     command = [program("llama-server"), "--host", "127.0.0.1", "--port", str(port), "-c", "2048"]
     model = export_gguf(DEMO.prompts.model, tmp_path / "model.gguf")
     with serving([*command, "-m", model], f"http://127.0.0.1:{port}/health"):
         settings = PromptSettings(base_url=f"http://127.0.0.1:{port}/v1", attempts=5)
-        prompts, tally = write(EndpointWriter(settings), settings, tmp_path / "cache")
+        prompts, tally = write(remote_writer(settings), settings, tmp_path / "cache")
     assert len(prompts) == 2
     assert tally.output_tokens > 0
     assert not {"wrong shape", "too few prompts"} & tally.faults.keys()
@@ -162,24 +173,23 @@ def test_a_real_llama_cpp_server_returns_the_structure_asked_for(tmp_path):
     assert tally.by_model or tally.faults.keys() - {"cut at the token limit"}
 
 
-def test_the_local_model_is_given_the_subject_and_keeps_the_style(tmp_path):
-    prompts, _ = write(
-        LocalWriter(DEMO.prompts, ClassFinder(CLASSES), torch.device("cpu")),
-        DEMO.prompts,
-        tmp_path,
-        3,
-    )
+@pytest.fixture(scope="module")
+def local():
+    return LocalModel(DEMO.prompts.model, torch.device("cpu"))
+
+
+def test_the_local_model_is_given_the_subject_and_keeps_the_style(local, tmp_path):
+    writer = LocalWriter(local, DEMO.prompts, ClassFinder(CLASSES))
+    prompts, _ = write(writer, DEMO.prompts, tmp_path, 3)
     written = [prompt for prompt in prompts if prompt.author == "model"]
     assert {(prompt.given, prompt.text[:5]) for prompt in written} == {("cat,", "cat, ")}
     assert any("sketch" in prompt.text for prompt in written)
     assert all(prompt.captions == CAPTIONS for prompt in written)
 
 
-def test_a_chat_gets_the_same_answer_in_a_batch_as_alone():
-    model = LocalChatModel(DEMO.prompts.model, torch.device("cpu"))
+def test_a_chat_gets_the_same_answer_in_a_batch_as_alone(local):
     chats = [
-        Chat([{"role": "user", "content": question}], "It is", seed)
-        for question, seed in [("What colour is the sea on a calm day?", None), ("Why?", 3)]
+        Chat([("user", question)], 8, temperature, seed=3, start="It is")
+        for question, temperature in [("What colour is the sea on a calm day?", 0), ("Why?", 0.7)]
     ]
-    together = model.finish_lines(chats, 8, 0.7)
-    assert together == [model.finish_lines([chat], 8, 0.7)[0] for chat in chats]
+    assert local.reply(chats) == [local.reply([chat])[0] for chat in chats]

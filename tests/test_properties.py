@@ -13,13 +13,13 @@ from openai.types.chat import ChatCompletion
 
 from fedfill import InputError
 from fedfill.methods.fedtextgrad.answers import matches, parse_number
-from fedfill.pool.ledger import Ledger
-from fedfill.pool.members import Member, apply_cap
+from fedfill.runs.pool.ledger import Ledger
+from fedfill.runs.pool.members import Member, apply_cap
+from fedfill.runs.records import PoolChange
 from fedfill.settings import dump_yaml, parse_yaml, resolve, validate
-from fedfill.settings.layers import fields
 from fedfill.settings.learning import ServerSettings
-from fedfill.storage.records import PoolChange
-from fedfill.synthesis.prompts.endpoint_writer import read_completion
+from fedfill.settings.whole import fields
+from fedfill.synthesis.language.remote import read_completion
 from fedfill.synthesis.prompts.writing import CAPTION_BYTES, defused
 from fedfill.training.robust import combine
 
@@ -87,7 +87,7 @@ def test_replaying_a_pools_changes_gives_the_newest_of_each_class(rounds, cap):
         assert [m for m in pool if m.label == label] == [m for m in ever if m.label == label][-cap:]
 
 
-@given(st.sampled_from([name for name, _ in fields()]), any_json.map(json.dumps) | st.text())
+@given(st.sampled_from(list(fields())), any_json.map(json.dumps) | st.text())
 def test_any_setting_is_refused_or_survives_being_stored(key, value):
     with suppress(InputError):
         settings = resolve(["demo"], None, [f"{key}={value}"])
@@ -98,12 +98,12 @@ def test_any_setting_is_refused_or_survives_being_stored(key, value):
 
 
 @given(st.text() | any_json.map(lambda value: json.dumps({"prompts": value})), any_json)
-def test_any_reply_gives_prompts_or_a_named_fault(content, noise):
+def test_any_reply_gives_a_text_or_a_named_fault(content, noise):
     choice = {"message": {"content": content}, "finish_reason": "stop"}
     for choices in ([choice], noise, [noise], [{"message": noise}]):
-        answer = read_completion(ChatCompletion.construct(choices=choices))
-        assert not (answer.fault and answer.texts)
-        assert all(isinstance(text, str) and "\n" not in text for text in answer.texts)
+        reply = read_completion(ChatCompletion.construct(choices=choices))
+        assert isinstance(reply.text, str)
+        assert bool(reply.fault) != bool(reply.text)
 
 
 @given(st.text(), st.decimals(-(10**9), 10**9, places=2))

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from fedfill import InputError
-from fedfill.data.questions import question_of, read_questions
 from fedfill.methods.fedtextgrad.answers import matches, parse_number
 from fedfill.methods.fedtextgrad.quoting import quotes
+from fedfill.methods.fedtextgrad.surprisal import Surprisal
 from fedfill.methods.fedtextgrad.tutor import with_rule
-from fedfill.synthesis.surprisal import Surprisal
+from fedfill.modalities.question.questions import question_of, read_questions
 
 ROWS = [{"input": "How many cafés, in all?", "target": 3}, {"input": "Two\nlines", "target": "no"}]
 SHEET = 'Question;Answer;\r\nHow many cafés, in all?;3;\r\n"Two\r\nlines";no;\r\n;;\r\n'

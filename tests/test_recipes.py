@@ -1,23 +1,32 @@
 """The warm start, the best recipe, Flick's switches and the base algorithms, in whole runs."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 
 from fedfill import InputError, Pool
-from fedfill.data.images import decode, to_png
 from fedfill.data.parquet import write_parquet
-from fedfill.methods import fedavg, memory, rehearsal
-from fedfill.methods.generation.records import Details, Script
-from fedfill.methods.warm_start import bar
+from fedfill.engine.round import named
+from fedfill.methods.best import rehearsal
+from fedfill.methods.fedavg import memory
+from fedfill.methods.fedavg.client import TRAIN
+from fedfill.modalities.image.decoding import decode, to_png
+from fedfill.modalities.image.digits import handwritten_digits
+from fedfill.modalities.image.medium import Images
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.pool.generation import Script
+from fedfill.runs.run_folder import PROMPTS_FILE, RunFolder
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import PROMPTS_FILE, RunFolder
+from fedfill.training import metrics
 from fedfill.training.classifier import Classifier
-from tests.helpers import as_options, weights_of
+from fedfill.training.tally import bar_over_chance
+from tests.helpers import answering, as_options, weights_of
 
 JUDGED = ("data.validation_fraction=0.4", "warm_start.images=60", "warm_start.steps=80")
 
@@ -31,7 +40,9 @@ def retouched(content):
 
 def gallery(path, entries):
     """A pixel differs in each, as a gallery's copies of test images are not handed out."""
-    write_parquet((replace(entry, content=retouched(entry.content)) for entry in entries), path)
+    write_parquet(
+        (replace(entry, content=retouched(entry.content)) for entry in entries), path, IMAGE
+    )
     return f"generator.gallery={path}"
 
 
@@ -47,9 +58,44 @@ def test_gpt_fl_draws_evenly_from_class_names_and_sends_only_weights(train, tmp_
     assert RunFolder(tmp_path / "run").round(1).load(PROMPTS_FILE, Script).captions == []
     assert not (tmp_path / "run/clients").exists()
     assert summary["warm_start"]["used"]
-    assert 0 <= summary["warm_start"]["test_accuracy"] <= 1
     train(tmp_path / "cold", recipe="fedavg")
     assert weights_of(tmp_path / "cold") != weights_of(tmp_path / "run")
+
+
+def test_the_warm_starts_score_is_that_of_the_model_which_clients_first_get(
+    train, tmp_path, digits
+):
+    runs, scores = [], []
+
+    def scoring(client, request):
+        first = client.classifier.with_weights(request.weights)
+        scores.append(metrics.evaluate(first, runs[0].data.test).accuracy)
+        return TRAIN.answer(client, request)
+
+    def tamper(run):
+        runs.append(run)
+        answering(train=scoring)(run)
+
+    given = [*JUDGED, gallery(tmp_path / "gallery.parquet", digits), "rounds=1"]
+    summary = train(tmp_path / "run", *given, recipe="gpt-fl", tamper=tamper)
+    assert set(scores) == {summary["warm_start"]["test_accuracy"]}
+    assert scores[0] > 0.6  # chance is a third
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_best_beats_tuned_where_each_client_has_one_class(train, tmp_path, seed):
+    """With the real generator, and a test set of 300 digits that no choice has seen."""
+    known = [entry for entry in handwritten_digits() if entry.label in ("zero", "one", "seven")]
+    order = np.random.default_rng(0).permutation(len(known))
+    given = [f"seed={seed}", "rounds=4", "clients={count: 6, per_round: 2, classes_each: 1}"]
+    given += ["clients.within_domains=false", "history.enabled=false", "generator.steps=10"]
+    given += ["data.validation_fraction=0.4", "warm_start={images: 90, steps: 200}"]
+    for part, rows in {"train": order[:150], "test": order[150:450]}.items():
+        write_parquet([known[row] for row in rows], file := tmp_path / f"{part}.parquet", IMAGE)
+        given.append(f"data.{part}={file}")
+    best, tuned = (train(tmp_path / name, *given, recipe=name) for name in ("best", "tuned"))
+    assert (best["method"], best["warm_start"]["used"]) == ("best", True)
+    assert best["accuracy"] > tuned["accuracy"] + 0.1
 
 
 @pytest.mark.parametrize("spoil", ["labels", "pictures"])
@@ -73,7 +119,7 @@ def test_with_useless_images_best_is_tuned_and_says_so(train, tmp_path, digits, 
     assert "The synthetic images are useless" in (tmp_path / "best/report.html").read_text()
 
 
-def test_best_uses_good_images_resumes_exactly_and_keeps_its_books(
+def test_best_uses_good_images_resumes_exactly_and_counts_its_costs(
     train, tmp_path, digits, monkeypatch
 ):
     settings = [*JUDGED, gallery(tmp_path / "gallery.parquet", digits), "rounds=3"]
@@ -85,7 +131,9 @@ def test_best_uses_good_images_resumes_exactly_and_keeps_its_books(
     choose = rehearsal.choose
     with monkeypatch.context() as patch:
         patch.setattr(
-            rehearsal, "choose", lambda at, *a: choose(at, *a) if at.number < 3 else 1 / 0
+            rehearsal,
+            "choose",
+            named("choose")(lambda r, *a: choose(r, *a) if r.number < 3 else 1 / 0),
         )
         with pytest.raises(ZeroDivisionError):
             train(tmp_path / "broken", *settings, recipe="best")
@@ -110,20 +158,19 @@ def test_validation_throws_out_a_harmful_rehearsal(train, tmp_path, digits, monk
         with torch.no_grad():
             classifier.network.head.bias[0] = 1000
 
-    monkeypatch.setattr("fedfill.training.synthetic.rehearse", ruin)
+    monkeypatch.setattr(rehearsal, "fit_synthetic", ruin)
     settings = [*JUDGED, gallery(tmp_path / "gallery.parquet", digits)]
     train(tmp_path / "ruined", *settings, recipe="best")
     train(tmp_path / "none", *settings, "rehearsal.steps=0", recipe="best")
-    assert Details.of(RunFolder(tmp_path / "ruined"), 2).rehearsal_kept == 0
+    assert RunFolder(tmp_path / "ruined").manifest(2).details["rehearsal_kept"] == 0
     assert weights_of(tmp_path / "ruined") == weights_of(tmp_path / "none")
 
 
 def test_the_bar_is_higher_on_few_images():
-    assert bar([1000] * 10) == pytest.approx(0.19)
-    assert bar([8, 8, 0]) == pytest.approx(0.5 + 3 * 0.125)
+    assert bar_over_chance([1000] * 10, 3) == pytest.approx(0.19)
+    assert bar_over_chance([8, 8, 0], 3) == pytest.approx(0.5 + 3 * 0.125)
 
 
-@pytest.mark.slow
 def test_a_purge_reaches_the_warm_starts_images(train, tmp_path):
     real = ["prompts.writer=transformers", "warm_start.prompts_per_class=2"]
     real += ["warm_start.captions=true"]
@@ -137,10 +184,9 @@ def test_a_purge_reaches_the_warm_starts_images(train, tmp_path):
 
 def test_a_fork_cannot_add_a_warm_start(fedfill, flick_run, tmp_path):
     options = ["--round", 1, "--preset", "gpt-fl", "--out", tmp_path / "fork"]
-    assert "a fork cannot add one" in fedfill("fork", flick_run, *options)[2]
+    assert "began without one" in fedfill("fork", flick_run, *options)[2]
 
 
-@pytest.mark.slow
 def test_each_base_algorithm_changes_flick_in_its_own_way(train, tmp_path, digits):
     ready = [gallery(tmp_path / "gallery.parquet", digits), "flick.captions=false"]
     ready += ["flick.retrieve=false", "history.enabled=false", "training.batch_size=4"]
@@ -161,25 +207,30 @@ def test_under_fedbn_a_client_goes_on_from_its_own_norm_layers(train, tmp_path, 
             patch.setattr(
                 Classifier,
                 "with_weights",
-                lambda c, w, *d: starts.append((w, request.part())) or with_weights(c, w, *d),
+                lambda c, w, *d: starts.append((w, request.weights)) or with_weights(c, w, *d),
             )
-            ends.append(reply := fedavg.train(client, request))
+            ends.append(reply := TRAIN.answer(client, request))
         return reply
 
     two = ["clients.count=2", "clients.per_round=2", "clients.within_domains=false", "workers=1"]
+    runs = []
+    tamper = answering(train=watched)
     summary = train(
-        tmp_path, *two, recipe="fedbn",
-        tamper=lambda run: monkeypatch.setitem(run.method.operations, "train", watched),
-    )  # fmt: skip
+        tmp_path, *two, recipe="fedavg fedbn", tamper=lambda r: runs.append(r) or tamper(r)
+    )
     start, sent = starts[2]
     for name, tensor in start.items():
-        assert torch.equal(tensor, (ends[0].tensors if ".norm" in name else sent)[name])
+        assert torch.equal(tensor, (ends[0].weights if ".norm" in name else sent)[name])
     assert not torch.equal(
         start["features.norm0.running_mean"], sent["features.norm0.running_mean"]
     )
     kept = Message.read(RunFolder(tmp_path).client("client-00"), f"{memory.FOLDER}/2.safetensors")
     assert len(kept.tensors) == 3 * 5
-    assert 0 <= summary["own_models"]["accuracy"] <= 1
+    served = safetensors.torch.load(weights_of(tmp_path))
+    own = (served | {n: t for n, t in end.weights.items() if ".norm" in n} for end in ends[2:])
+    scores = [metrics.evaluate(runs[0].classifier.with_weights(w), runs[0].data.test) for w in own]
+    assert summary["own_models"]["accuracy"] == np.mean([each.accuracy for each in scores])
+    assert summary["own_models"]["accuracy"] != summary["accuracy"]
 
 
 def test_without_commonsense_prompts_are_captions_with_a_new_subject(train, tmp_path):
@@ -201,11 +252,26 @@ def test_the_probe_draws_a_sheet_and_scores_by_class(prefect_api, fedfill, small
     assert [path.read_bytes()[:4] for path in tmp_path.iterdir()] == [b"\x89PNG"]
 
 
+def test_check_counts_the_traffic_that_a_run_has_with_scaffolds_controls(
+    train, fedfill, small, tmp_path
+):
+    given = [
+        "rounds=6",
+        "training.control=1",
+        "data.validation_fraction=0",
+        "history.enabled=false",
+    ]
+    train(tmp_path, *given, recipe="fedavg")
+    sent = sum(each.bytes_up + each.bytes_down for each in RunFolder(tmp_path).manifests())
+    out = fedfill("check", "--preset=demo", "--preset=fedavg", *as_options([*small, *given]))[1]
+    assert float(re.search(r"both ways: (\S+) MB", out)[1]) == pytest.approx(sent / 1e6, abs=0.1)
+
+
 def test_a_hub_data_set_is_read_by_its_split(digits, tmp_path, monkeypatch):
     """From the Hub client's own cache, as no data set can be counted on to download."""
     from huggingface_hub import constants
 
-    from fedfill.data.simulation import read_splits
+    from fedfill.modalities.run_data import read_splits
     from fedfill.settings import resolve
 
     repository, commit = tmp_path / "datasets--someone--digits", "0" * 40
@@ -213,16 +279,18 @@ def test_a_hub_data_set_is_read_by_its_split(digits, tmp_path, monkeypatch):
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
     rare = [entry for entry in digits if entry.label != "one" or entry.domain == "chalk"]
-    write_parquet(rare[:-9], shards / "train-00000-of-00001.parquet")
-    write_parquet(rare[-9:] + rare[:20], shards / "test-00000-of-00001.parquet")
+    write_parquet(rare[:-9], shards / "train-00000-of-00001.parquet", IMAGE)
+    write_parquet(rare[-9:] + rare[:20], shards / "test-00000-of-00001.parquet", IMAGE)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     sources = [f"data.{split}=hub:someone/digits:{split}" for split in ("train", "test")]
     classes, train, test, _ = read_splits(
-        resolve(["domainnet"], None, [*sources, "data.commonest_classes=2"])
+        resolve(["domainnet"], None, [*sources, "data.commonest_classes=2"]), Images(8)
     )
     assert classes.names == ("seven", "zero")
     assert len(train) == sum(entry.label != "one" for entry in rare[:-9])
     assert 0 < len(test) <= 29
     with pytest.raises(InputError, match="Cannot download hub:someone/other:train"):
-        read_splits(resolve(["pacs"], assignments=["data.train=hub:someone/other:train"]))
+        read_splits(
+            resolve(["pacs"], assignments=["data.train=hub:someone/other:train"]), Images(8)
+        )

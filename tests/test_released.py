@@ -74,8 +74,8 @@ def test_it_may_be_given_the_settings_that_came_after_it(prefect_api, fedfill):
 
 
 def test_its_schedule_goes_on_from_the_standing_model(prefect_api, fedfill):
+    from fedfill.runs.run_folder import RunFolder
     from fedfill.settings import resolve
-    from fedfill.storage.run_folder import RunFolder
     from flows.forms import Choices
     from flows.scheduled import SERVED, Served, train_flow
 

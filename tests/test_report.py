@@ -6,7 +6,11 @@ from playwright.sync_api import sync_playwright
 
 from fedfill import InputError
 from fedfill.data.parquet import write_parquet
+from fedfill.engine.presentation import Presentation
+from fedfill.methods.fedavg.method import FedAvg
+from fedfill.modalities.registry import IMAGE
 from fedfill.report.baselines import write_comparison
+from fedfill.runs.run_folder import RunFolder
 from tests.helpers import program
 
 HOSTILE = {
@@ -18,7 +22,7 @@ HOSTILE = {
 
 def test_the_report_opens_offline_and_users_text_stays_text(train, tmp_path, digits):
     entries = [replace(e, label=HOSTILE[e.label], domain=f"../<b>{e.domain}") for e in digits]
-    write_parquet(entries, tmp_path / "hostile.parquet")
+    write_parquet(entries, tmp_path / "hostile.parquet", IMAGE)
     given = [f"data.train={tmp_path / 'hostile.parquet'}", "clients.partition=natural"]
     runs = tmp_path / "runs"
     train(runs / "=plain $\\bad{$", *given, recipe="fedavg")
@@ -43,6 +47,32 @@ def test_the_report_opens_offline_and_users_text_stays_text(train, tmp_path, dig
     with (tmp_path / "results/accuracy.csv").open() as table:
         assert next(csv.reader(table)) == ["round", "'=plain $\\bad{$", "flick"]
     assert len(list(runs.glob("flick/clients/*/received/000001.safetensors"))) == 3
+
+
+def test_a_method_that_exports_no_scores_still_gets_a_report(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(FedAvg, "export", lambda self, r, state: {})
+    monkeypatch.setattr(FedAvg, "presentation", Presentation())
+    train(tmp_path / "bare", "history.enabled=false", recipe="fedavg")
+    page = (tmp_path / "bare/report.html").read_text()
+    for part in ("no scored images", "Accuracy by round", "Real images", "Time by step"):
+        assert part in page
+
+
+def test_each_method_of_a_run_adds_its_own_panels_and_costs(train, tmp_path):
+    given = ("warm_start.guarded=false", "history.enabled=false")
+    train(run := tmp_path / "all", *given, recipe="best flick hpfl")
+    page = (run / "report.html").read_text()
+    parts = ("The warm start was used", "rehearsal whole", "Plug-ins", "After compensation")
+    assert {part: page.count(part) for part in parts} == dict.fromkeys(parts, 1)
+    with (run / "costs.csv").open() as table:
+        tuning = [float(row["seconds_fine_tuning"]) for row in csv.DictReader(table)]
+    first, second = (each.seconds_by_step for each in RunFolder.at(run).manifests())
+    assert tuning == pytest.approx(
+        [
+            sum(first[step] for step in ("warm start", "probe", "rehearse", "judge")),
+            sum(second[step] for step in ("decide", "fine-tune", "rehearse", "judge")),
+        ]
+    )
 
 
 def test_runs_on_other_data_are_not_compared(train, tmp_path, flick_run):

@@ -11,18 +11,19 @@ import pytest
 
 from fedfill import InputError
 from fedfill.data.parquet import write_parquet
-from fedfill.storage.run_folder import RunFolder
+from fedfill.engine import loading
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.run_folder import RunFolder
 from fedfill.storage.store import Store
 from fedfill.synthesis.backends import Backends
 from fedfill.synthesis.generators.diffusion import Diffusion
-from fedfill.synthesis.prompts.local_writer import LocalWriter
+from fedfill.synthesis.language.local import LocalModel
 from tests.conftest import eventually
 from tests.helpers import as_options, snapshot, weights_of
 
 LIKE_FLICK_RUN = ("rounds=3", "prompts.writer=transformers")
 
 
-@pytest.mark.slow
 def test_a_killed_command_resumes_to_the_same_bytes_and_leaves_no_server(
     tmp_path, small, flick_run
 ):
@@ -41,10 +42,11 @@ def test_a_killed_command_resumes_to_the_same_bytes_and_leaves_no_server(
     assert weights_of(out) == weights_of(flick_run)
     assert "Resuming" in done.stderr
     assert "round 3/3" in done.stderr
-    assert "prefect" not in (done.stderr + done.stdout).lower()
+    said = (done.stderr + done.stdout).splitlines()
+    of_prefect = [line.partition(":")[0] for line in said if "prefect" in line.lower()]
+    assert of_prefect == ["A temporary Prefect server"]  # and none of its own logging
 
 
-@pytest.mark.slow
 def test_a_disk_that_keeps_filling_costs_nothing_twice(train, tmp_path, flick_run, monkeypatch):
     """Writes fail at seeded moments all through the run, each leaving half a file."""
     chance, room, bought, failures = random.Random(0), 0, [], 0
@@ -64,10 +66,10 @@ def test_a_disk_that_keeps_filling_costs_nothing_twice(train, tmp_path, flick_ru
 
     monkeypatch.setattr(Store, "write", filling)
     monkeypatch.setattr(Diffusion, "draw", recording(Diffusion.draw))
-    monkeypatch.setattr(LocalWriter, "answer", recording(LocalWriter.answer))
+    monkeypatch.setattr(LocalModel, "reply", recording(LocalModel.reply))
     # Loading the models anew after each failure would only make the test slow.
     monkeypatch.setattr(
-        "fedfill.federation.loading.Backends", lambda *given: models.setdefault(0, Backends(*given))
+        "fedfill.engine.loading.Backends", lambda *given: models.setdefault(0, Backends(*given))
     )
     tries = Counter()
     while not (tmp_path / "report.html").exists():
@@ -98,7 +100,7 @@ def test_other_settings_or_data_never_touch_an_existing_run(train, tmp_path, dig
     out = tmp_path / "run"
     train(out, recipe="fedavg")
     before = snapshot(out)
-    write_parquet(digits[1:], tmp_path / "fewer.parquet")
+    write_parquet(digits[1:], tmp_path / "fewer.parquet", IMAGE)
     for change, message in [
         ("training.epochs=2", "training.epochs was 1, and is now 2"),
         ("rounds=1", "2 are already done"),
@@ -111,6 +113,22 @@ def test_other_settings_or_data_never_touch_an_existing_run(train, tmp_path, dig
     train(out, "seed=1", recipe="fedavg", set_aside=True)
     (earlier,) = (tmp_path / "earlier").glob("run-*")
     assert weights_of(earlier) == before[out / "model/model.safetensors"] != weights_of(out)
+
+
+def test_the_scorer_of_private_captions_cannot_change_on_resume(train, tmp_path):
+    private = ["privacy.captions_epsilon=4", "flick.retrieve=false", "rounds=1"]
+    train(tmp_path, *private)
+    with pytest.raises(InputError, match=r"scorer\.model was pocket:clip"):
+        train(tmp_path, *private, "rounds=2", "scorer.model=another/clip")
+
+
+@pytest.mark.parametrize("file", ["flows/rounds.py", "tasks/steps.py", "fedfill/engine/round.py"])
+def test_the_digest_of_the_code_covers_the_flows_and_tasks(tmp_path, monkeypatch, file):
+    assert (loading.ROOT / file).exists()
+    monkeypatch.setattr(loading, "ROOT", tmp_path)
+    (own := tmp_path / file).parent.mkdir(parents=True)
+    digests = {own.write_text(text) and loading.code_digest() for text in ("a = 1", "a = 2")}
+    assert len(digests) == 2
 
 
 def test_a_folder_of_other_files_is_refused(train, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from fedfill.storage.run_folder import RunFolder
+from fedfill.runs.run_folder import RunFolder
 from tests.helpers import snapshot
 from tests.service import Service
 
@@ -15,7 +15,7 @@ def colleagues(prefect_api, small, tmp_path_factory):
     home = tmp_path_factory.mktemp("colleague")
     service = Service(home / "run", ["fedavg"], [*small, f"history.remote={home / 'remote'}"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fedfill.schedule.promotion.objection", lambda *_: None)
+        patch.setattr("fedfill.apps.schedule.promotion.objection", lambda *_: None)
         assert [service.run().name for _ in range(2)] == ["Promoted"] * 2
     shutil.rmtree(home / "remote")
     return home / "run"

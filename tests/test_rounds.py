@@ -10,15 +10,18 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedfill.data.images import decode
 from fedfill.data.parquet import write_parquet
-from fedfill.methods import fedavg
-from fedfill.methods.generation.records import Details, Script
-from fedfill.pool.ledger import Ledger
-from fedfill.storage.message import Message
-from fedfill.storage.run_folder import PROMPTS_FILE, RunFolder
+from fedfill.engine.payload import Payload
+from fedfill.methods.fedavg import client as fedavg
+from fedfill.methods.flick.client import TRAIN
+from fedfill.methods.flick.records import Decided
+from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.pool.generation import Generated, Script
+from fedfill.runs.pool.ledger import Ledger
+from fedfill.runs.run_folder import PROMPTS_FILE, RunFolder
 from tests.conftest import few_digits
-from tests.helpers import weights_of, write_folders
+from tests.helpers import answering, weights_of, write_folders
 
 
 def test_a_run_folder_holds_what_it_promises(flick_run):
@@ -33,7 +36,6 @@ def test_a_run_folder_holds_what_it_promises(flick_run):
     assert not list(flick_run.rglob("scratch"))
 
 
-@pytest.mark.slow
 def test_images_that_leave_the_pool_stay_in_its_files(train, tmp_path):
     train(tmp_path, "rounds=3", "flick.retrieval_threshold=1", "clients.per_round=8")
     folder = RunFolder(tmp_path)
@@ -49,12 +51,12 @@ def test_clients_train_on_what_they_received_and_never_get_an_image_twice(
     counts, captioned = {}, []
 
     def counting(client, request):
-        reply = fedavg.train(client, request)
-        counts[client.round, client.name] = reply.fields["count"] - len(client.data.train)
+        reply = TRAIN.answer(client, request)
+        counts[client.round, client.name] = reply.count - len(client.data.train)
         return reply
 
     def watch(run):
-        monkeypatch.setitem(run.method.operations, "train", counting)
+        answering(train=counting)(run)
         kind = type(run.backends.captioner)
 
         def noting(captioner, images, caption=kind.caption):
@@ -79,18 +81,17 @@ def test_clients_train_on_what_they_received_and_never_get_an_image_twice(
     assert synthetic.isdisjoint(image.tobytes() for image in captioned)
 
 
-@pytest.mark.slow
 def test_when_nobody_is_weak_nothing_is_written_drawn_or_sent(train, tmp_path):
     train(tmp_path, "flick.accuracy_threshold=0", "prompts.writer=transformers")
-    first, second = (Details.of(RunFolder(tmp_path), number) for number in (1, 2))
+    first, second = (Generated.of(RunFolder(tmp_path), number) for number in (1, 2))
     assert first.writing.requests > 0
-    delivered = RunFolder(tmp_path).manifest(2).pool.delivered
-    assert (second.decision.weak, delivered, second.writing.requests) == ({}, {}, 0)
+    manifest = RunFolder(tmp_path).manifest(2)
+    weak, delivered = Decided(**manifest.details).decision.weak, manifest.pool.delivered
+    assert (weak, delivered, second.writing.requests) == ({}, {}, 0)
     assert second.supply.ordered == first.supply.ordered
 
 
 @pytest.mark.parametrize("base", ["fedavg", "tuned"])
-@pytest.mark.slow
 def test_without_compensation_and_fine_tuning_flick_is_its_base(train, tmp_path, base):
     train(tmp_path / "base", recipe=base)
     off = ["flick.compensate=false", "flick.fine_tune=false"]
@@ -107,16 +108,14 @@ def test_workers_and_subflows_change_no_byte_but_the_seed_does(train, tmp_path, 
     assert weights_of(flick_run) == weights_of(tmp_path / "one") != weights_of(tmp_path / "other")
 
 
-def test_bad_updates_are_named_and_a_round_of_them_is_skipped(train, tmp_path, monkeypatch):
+def test_bad_updates_are_named_and_a_round_of_them_is_skipped(train, tmp_path):
     def faulty(client, request):
-        reply = fedavg.train(client, request)
+        reply = TRAIN.answer(client, request)
         if client.round == 2 or client.name == "client-00":
-            reply.tensors["head.bias"][0] = torch.nan
+            reply.weights["head.bias"][0] = torch.nan
         return reply
 
-    def tamper(run):
-        monkeypatch.setitem(run.method.operations, "train", faulty)
-
+    tamper = answering(train=faulty)
     train(tmp_path, "rounds=1", "clients.per_round=8", tamper=tamper)
     good = weights_of(tmp_path)
     summary = train(tmp_path, "clients.per_round=8", tamper=tamper)
@@ -131,7 +130,7 @@ def test_clients_with_no_one_and_five_images(train, tmp_path, digits):
     # The first site's only image is one that the stable hash holds back for validation.
     from fedfill.data.classes import ClassMap
     from fedfill.data.decoding import decode_entries
-    from fedfill.data.media import Images
+    from fedfill.modalities.image.medium import Images
 
     data = decode_entries("", digits, ClassMap(names=("zero", "one", "seven")), Images(8), False)
     held = data.held_out(0.1, "validation")
@@ -148,20 +147,18 @@ def test_clients_with_no_one_and_five_images(train, tmp_path, digits):
     assert set(manifest.pool.delivered) == {"one", "five"}
 
 
-@pytest.mark.slow
-def test_nothing_accumulates_over_fifty_rounds(train, tmp_path, monkeypatch):
+def test_nothing_accumulates_over_fifty_rounds(train, tmp_path):
     live = {}
 
     def counting(client, request):
         if client.round in (10, 50):
             gc.collect()
-            live[client.round] = sum(type(o) in (torch.Tensor, Message) for o in gc.get_objects())
+            live[client.round] = sum(
+                issubclass(type(o), torch.Tensor | Payload) for o in gc.get_objects()
+            )
         return fedavg.train(client, request)
 
-    def tamper(run):
-        monkeypatch.setitem(run.method.operations, "train", counting)
-
-    train(tmp_path, "rounds=50", "workers=1", recipe="tuned", tamper=tamper)
+    train(tmp_path, "rounds=50", "workers=1", recipe="tuned", tamper=answering(train=counting))
     assert live[50] <= live[10]
 
 
@@ -169,14 +166,13 @@ def test_nothing_accumulates_over_fifty_rounds(train, tmp_path, monkeypatch):
     ("ink", "paper", "paper_rgb"),
     [("purple", "cyan", (110, 230, 240)), ("pink", "blue", (25, 50, 190))],
 )
-@pytest.mark.slow
 def test_the_clients_colours_reach_captions_prompts_and_pictures(
     train, tmp_path, ink, paper, paper_rgb
 ):
     inks = {"purple": "#6e1e96", "pink": "#faaac8"}
     colours = (inks[ink], "#{:02x}{:02x}{:02x}".format(*paper_rgb))
     entries = few_digits(**dict.fromkeys(("chalk", "notepad", "sign", "scan"), colours))
-    write_parquet(entries, tmp_path / "recoloured.parquet")
+    write_parquet(entries, tmp_path / "recoloured.parquet", IMAGE)
     real = ["prompts.writer=transformers", "generator.steps=10", "rounds=1"]
     train(tmp_path / "run", f"data.train={tmp_path / 'recoloured.parquet'}", *real)
 

@@ -158,7 +158,6 @@ def test_deep_yaml_is_refused(tmp_path, fedfill, text):
     assert (status, "nested too deeply" in complaint) == (2, True)
 
 
-@pytest.mark.slow
 def test_a_folder_in_a_read_only_parent_is_locked_and_trained_in(tmp_path, arguments):
     (out := tmp_path / "volume").mkdir()
     tmp_path.chmod(0o555)
@@ -173,7 +172,6 @@ def test_a_folder_in_a_read_only_parent_is_locked_and_trained_in(tmp_path, argum
     assert (out / "summary.json").exists()
 
 
-@pytest.mark.slow
 def test_ctrl_c_says_how_to_go_on(tmp_path, arguments, fedfill):
     out = tmp_path / "run"
     command = ["fedfill", *arguments(out, "rounds=5000")]

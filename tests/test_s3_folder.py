@@ -6,17 +6,17 @@ import threading
 import dvc.api
 import pytest
 
-from fedfill import InputError, Pool, incidents
+from fedfill import InputError, Pool
+from fedfill.base import incidents
+from fedfill.runs.run_folder import RunFolder
 from fedfill.storage import lease
 from fedfill.storage import s3 as connection
 from fedfill.storage.lock import sole_writer
-from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.store import Store
 from infra.parts import free_port
 from tests.helpers import git, weights_of
 
 
-@pytest.mark.slow
 def test_it_resumes_forks_purges_pushes_and_can_be_copied_down(s3, train, fedfill, tmp_path):
     out, real = "s3://pools/run", ["prompts.writer=transformers", "flick.retrieval_threshold=1"]
     train(out, *real, "rounds=1")

@@ -9,18 +9,18 @@ from prefect.states import Running
 
 from fedfill import InputError, Pool
 from fedfill.data.parquet import write_parquet
-from fedfill.federation.round import Round
-from fedfill.methods import fedavg
-from fedfill.methods.global_state import GlobalState
-from fedfill.methods.registry import METHODS
-from fedfill.schedule.stints import read_stints
+from fedfill.methods.fedavg import client as fedavg
+from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.fedavg.method import FedAvg
+from fedfill.modalities.registry import IMAGE
+from fedfill.runs.run_folder import HeldFolder, RunFolder
+from fedfill.runs.stints import read_stints
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
 from flows import serving
-from tests.service import Service
+from tests.service import Service, answer_with
 
 # For models that are trained too briefly to pass the gate.
-NO_OBJECTION = "fedfill.schedule.promotion.objection", lambda *_: None
+NO_OBJECTION = "fedfill.apps.schedule.promotion.objection", lambda *_: None
 
 
 @pytest.fixture
@@ -35,25 +35,25 @@ def test_runs_go_on_from_the_last_good_model_and_pool(
     service, always_weak, tmp_path, digits, fedfill, monkeypatch
 ):
     out, data = tmp_path / "run", tmp_path / "growing.parquet"
-    write_parquet(digits[:-30], data)
+    write_parquet(digits[:-30], data, IMAGE)
     served = service(f"data.train={data}", f"history.remote={tmp_path / 'remote'}")
-    starts, broadcast = {}, fedavg.broadcast
+    starts, broadcast = {}, FedAvg.broadcast
 
-    def noting(at):
-        starts[at.number] = at.previous_state().to_bytes(), {each.id for each in at.stock().pool}
-        return broadcast(at)
+    def noting(method, r, state):
+        starts[r.number] = state.to_message().to_bytes(), {each.id for each in r.stock.pool}
+        return broadcast(method, r, state)
 
     def promoted():
         return (out / "promoted/model.safetensors").read_bytes()
 
-    monkeypatch.setattr(fedavg, "broadcast", noting)
+    monkeypatch.setattr(FedAvg, "broadcast", noting)
     with monkeypatch.context() as patch:
         patch.setattr(*NO_OBJECTION)
         assert served.run(rounds=2).name == "Promoted"
     first, first_pool = promoted(), set(Pool(out).images()["id"])
     first_state = Message.read(RunFolder(out), "stints/0001/checkpoint.safetensors").to_bytes()
 
-    write_parquet(digits, data)
+    write_parquet(digits, data, IMAGE)
     ending = served.run(floor=1, max_images=5)
     assert (ending.name, "below the floor" in ending.message) == ("Rejected", True)
     assert promoted() == first != (out / "model/model.safetensors").read_bytes()
@@ -112,10 +112,10 @@ def test_a_worse_model_is_not_promoted(service, tmp_path, monkeypatch):
 
     def ruining(client, request):
         reply = fedavg.train(client, request)
-        reply.tensors["head.bias"][0] = 1000
+        reply.weights["head.bias"][0] = 1000
         return reply
 
-    monkeypatch.setitem(METHODS["fedavg"].operations, "train", ruining)
+    answer_with(monkeypatch, train=ruining)
     ending = served.run()
     assert (ending.name, "for the standing model" in ending.message) == ("Rejected", True)
     state = Message.read(RunFolder(tmp_path / "run"), "stints/0001/checkpoint.safetensors")
@@ -123,10 +123,10 @@ def test_a_worse_model_is_not_promoted(service, tmp_path, monkeypatch):
 
 
 def test_a_run_whose_process_died_is_closed_and_resumed(service, train, tmp_path, monkeypatch):
-    served, commit = service(recipe="fedavg"), Round.commit
+    served, commit = service(recipe="fedavg"), HeldFolder.commit
     monkeypatch.setattr(*NO_OBJECTION)
     with monkeypatch.context() as patch:
-        patch.setattr(Round, "commit", lambda at, *a: commit(at, *a) if at.number < 2 else 1 / 0)
+        patch.setattr(HeldFolder, "commit", lambda f, m: commit(f, m) if m.round < 2 else 1 / 0)
         dead = served.run(rounds=3).state_details.flow_run_id
     with get_client(sync_client=True) as client:
         client.set_flow_run_state(dead, Running(), force=True)  # as a kill leaves it
@@ -156,7 +156,6 @@ def test_the_form_takes_no_path_and_a_failure_names_no_file(service, tmp_path):
         served.run(model="/some/folder")
 
 
-@pytest.mark.slow
 def test_plug_ins_are_promoted_and_rolled_back_with_their_backbone(
     service, fedfill, tmp_path, monkeypatch
 ):

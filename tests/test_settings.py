@@ -3,36 +3,24 @@ from pathlib import Path
 import pytest
 
 from fedfill import InputError
-from fedfill.settings import dump_yaml, parse_yaml, resolve, validate
-from fedfill.settings.layers import PRESETS, RECIPES
+from fedfill.settings import resolve
+from fedfill.settings.presets import preset_files
 
 ROOT = Path(__file__).parents[1]
-
-
-@pytest.mark.parametrize("task", sorted(PRESETS.keys() - RECIPES))
-def test_presets_compose_and_survive_being_stored(task):
-    for_audio = task in ("speech", "spoken-digits")
-    unfit = ("text", "fedmgp", "promptfl", "clip") if for_audio else ("text",)
-    for_text = task in ("questions", "bbh")
-    recipes = [name for name in RECIPES if any(word in name for word in unfit) == for_text]
-    composed = [resolve([task, recipe]) for recipe in recipes]
-    assert len({each.model_dump_json() for each in composed}) == len(recipes)
-    for settings in (resolve([task]), *composed):
-        assert validate(parse_yaml(dump_yaml(settings.model_dump(mode="json")), "")) == settings
 
 
 def test_best_is_the_default_for_ones_own_images_and_adds_only_synthetic_data_to_tuned():
     best, tuned = resolve(["images"]), resolve(["images", "tuned"])
     assert best == resolve(["images", "best"])
-    synthetic = {"warm_start", "rehearsal"}
+    synthetic = {"method", "warm_start", "rehearsal"}
     assert best.model_dump(exclude=synthetic) == tuned.model_dump(exclude=synthetic)
     assert not resolve(["images"], assignments=["method=fedavg"]).generates
 
 
 def test_a_warm_start_joins_any_recipe():
     alone, on_flick = resolve(["demo", "gpt-fl"]), resolve(["demo", "tuned", "flick", "gpt-fl"])
-    assert (alone.method, alone.tuning.enabled, alone.generates) == ("fedavg", False, True)
-    assert (on_flick.method, on_flick.tuning.enabled) == ("flick", True)
+    assert (alone.method, alone.tuning.enabled, alone.generates) == ("gpt-fl", False, True)
+    assert (on_flick.method, on_flick.tuning.enabled) == ("flick+gpt-fl", True)
     assert on_flick.warm_start.enabled
 
 
@@ -68,7 +56,7 @@ def test_params_yaml_is_read_only_when_nothing_else_is_given(tmp_path, monkeypat
     assert (resolve().rounds, resolve(["demo"]).rounds) == (3, 20)
 
 
-@pytest.mark.parametrize("recipe", [[], ["fedavg"], ["tuned"], ["best"], ["central"]])
+@pytest.mark.parametrize("recipe", [[], ["fedavg"], ["tuned"], ["best"], ["tuned", "central"]])
 def test_the_repositorys_params_are_the_demo(recipe):
     mine, demo = resolve(recipe, ROOT / "params.yaml"), resolve(["demo", *recipe])
     sources = {"data": {"train", "test"}}
@@ -111,7 +99,7 @@ def test_a_key_in_the_settings_is_refused_and_not_echoed(assignment):
 
 
 def test_a_misspelt_preset_lists_the_real_ones():
-    with pytest.raises(InputError, match=f"Did you mean flick.*{', '.join(PRESETS)}"):
+    with pytest.raises(InputError, match=f"Did you mean flick.*{', '.join(preset_files())}"):
         resolve(["demo", "flik"])
 
 

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 from fedfill import Pool
-from fedfill.data.images import decode
 from fedfill.data.parquet import write_parquet
+from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.registry import IMAGE
 from tests.helpers import as_options, snapshot, write_folders
 from tests.test_dicom import dicom
 
@@ -42,7 +43,7 @@ def as_list(home, entries):
 
 
 def as_parquet(home, entries):
-    write_parquet(entries, file := home.with_suffix(".parquet"))
+    write_parquet(entries, file := home.with_suffix(".parquet"), IMAGE)
     return file
 
 

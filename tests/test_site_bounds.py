@@ -8,13 +8,15 @@ import safetensors.torch
 import torch
 
 from fedfill import InputError
-from fedfill.data.digits import COLOURS, handwritten_digits
-from fedfill.methods import fedavg
+from fedfill.methods.fedavg import client as fedavg
+from fedfill.methods.fedavg.messages import Update
 from fedfill.methods.fedmgp import client as fedmgp
+from fedfill.methods.fedmgp.records import State
+from fedfill.modalities.image.digits import COLOURS, handwritten_digits
+from fedfill.runs.run_folder import RunFolder
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
 from tests.consortium import OVER_SITES
-from tests.helpers import SITES, weights_of, write_folders
+from tests.helpers import SITES, answering, weights_of, write_folders
 
 QUICK = ("history.enabled=false", "rounds=1")
 PAIR = (*OVER_SITES, *QUICK, "clients.per_round=2")
@@ -47,7 +49,6 @@ def test_one_answer_of_five_is_no_quorum_unless_the_settings_say_so(
     assert summary["rounds_skipped"] == []
 
 
-@pytest.mark.slow
 def test_a_lone_site_does_not_start_a_run_but_two_do(consortium, train, digits, tmp_path):
     waiting = (*OVER_SITES, *QUICK, "clients.per_round=4", "sites.silence=5", "sites.patience=6")
     consortium.site("chalk", consortium.data("chalk", digits))
@@ -99,7 +100,7 @@ def test_a_huge_update_from_one_site_of_two_is_bounded_and_named(
     def inflating(respond, call, request):
         reply = respond(call, request)
         if call.operation == "train":
-            reply.tensors["head.weight"] *= factor[0]
+            reply.tensors["weights/head.weight"] *= factor[0]
         return reply
 
     consortium.site("chalk", consortium.data("chalk", digits))
@@ -116,22 +117,21 @@ def test_a_huge_update_from_one_site_of_two_is_bounded_and_named(
 @pytest.mark.parametrize(
     ("recipe", "cohort", "spoilt", "value"),
     [
-        ("fedavg", 3, "head.weight", 100),
+        ("fedavg", 3, "weights/head.weight", 100),
         ("fedavg", 3, "running_var", 3e38),
-        ("fedavg", 1, "head.weight", 1e9),
+        ("fedavg", 1, "weights/head.weight", 1e9),
         ("scaffold", 2, "control/head.weight", 1e6),
-        ("feddyn", 2, "head.weight", 1e6),
+        ("feddyn", 2, "weights/head.weight", 1e6),
     ],
 )
 def test_no_part_of_a_wild_update_reaches_the_checkpoint(
-    train, tmp_path, monkeypatch, recipe, cohort, spoilt, value
+    train, tmp_path, recipe, cohort, spoilt, value
 ):
     def spoiling(client, request):
-        reply = fedavg.train(client, request)
+        reply = fedavg.train(client, request).to_message()
         names = [n for n in reply.tensors if n.endswith(spoilt) and client.name == "client-00"]
-        return replace(
-            reply, tensors=reply.tensors | {n: reply.tensors[n] * 0 + value for n in names}
-        )
+        wild = {name: reply.tensors[name] * 0 + value for name in names}
+        return Update.from_message(replace(reply, tensors=reply.tensors | wild))
 
     split = [f"clients.count={cohort}", f"clients.per_round={cohort}", "clients.partition=iid"]
     train(
@@ -140,7 +140,7 @@ def test_no_part_of_a_wild_update_reaches_the_checkpoint(
         *split,
         "clients.within_domains=false",
         recipe=f"fedavg {recipe}".removesuffix(" fedavg"),
-        tamper=lambda run: monkeypatch.setitem(run.method.operations, "train", spoiling),
+        tamper=answering(train=spoiling),
     )
     assert named(tmp_path).count("wild") == named(tmp_path).count("client-00 sent a wild") == 1
     state = Message.read(RunFolder(tmp_path), "rounds/0001/checkpoint.safetensors")
@@ -148,18 +148,17 @@ def test_no_part_of_a_wild_update_reaches_the_checkpoint(
     assert "client-00" not in state.fields["remembered"]
 
 
-def test_wild_prompts_are_bounded_too(train, tmp_path, monkeypatch):
+def test_wild_prompts_are_bounded_too(train, tmp_path):
     def spoiling(client, request):
         reply = fedmgp.train(client, request)
         scale = 10**6 if client.name == "client-00" else 1
-        return replace(reply, tensors={name: scale * t for name, t in reply.tensors.items()})
+        return reply.but(prompts={name: scale * t for name, t in reply.prompts.items()})
 
     split = ["clients.count=2", "clients.per_round=2", "clients.partition=iid"]
-    tamper = lambda run: monkeypatch.setitem(run.method.operations, "train", spoiling)  # noqa: E731
-    train(tmp_path, *QUICK, *split, recipe="fedmgp", tamper=tamper)
+    train(tmp_path, *QUICK, *split, recipe="fedmgp", tamper=answering(train=spoiling))
     assert named(tmp_path).count("wild") == named(tmp_path).count("client-00 sent a wild") == 1
     state = Message.read(RunFolder(tmp_path), "rounds/0001/checkpoint.safetensors")
-    assert max(slots.abs().max() for slots in state.part("slots").values()) < 10
+    assert max(slots.abs().max() for slots in State.from_message(state).slots.values()) < 10
 
 
 @pytest.mark.parametrize("recipe", ["fedavg", "tuned"])

@@ -4,21 +4,31 @@ import json
 import os
 import stat
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 
-from fedfill.exchange.listener import Listener, RefusalError
-from fedfill.exchange.protocol import Call
-from fedfill.storage.message import Message, as_part
+from fedfill.engine.inbox import Delivery
+from fedfill.engine.loading import load
+from fedfill.engine.payload import Empty
+from fedfill.engine.transports.protocol import RunConfig
+from fedfill.engine.validation import Models
+from fedfill.methods.fedavg.messages import Broadcast, Update
+from fedfill.methods.fedmgp.records import Prompts
+from fedfill.methods.hpfl.client import Backbone, Heads, Markers
+from fedfill.settings import resolve
+from fedfill.storage.mailbox.listener import Listener, RefusalError
+from fedfill.storage.mailbox.protocol import Call
+from tests.consortium import MEETING
 from tests.helpers import call, git, write_folders
-from tests.test_site_policy import RUN, offer
+from tests.test_site_policy import RUN, changed, offer
 
 OTHER_RUN = "b" * 16
-FIRST_ROUND = {"withdrawn": [], "remembered": {}}
 PRIVATE = ("privacy.weights_epsilon=3", "privacy.planned_rounds=1", "training.epochs=1")
 PRIVATE += ("privacy.sample_rate=1",)
+SMOL = ("prompts.writer=transformers", "prompts.model=HuggingFaceTB/SmolLM2-135M-Instruct")
 CAPTIONS, MARKERS = "captions: {send: true}\n", "markers: {send: true}\nsplit: {validation: 0.3}\n"
 
 
@@ -46,10 +56,10 @@ def start(fedfill, here, tmp_path, monkeypatch):
             return " ".join(complaint.split())
         respond = listeners.pop().respond
 
-        def ask(operation, terms, request=None, run=RUN):
+        def ask(operation, config, request=None, run=RUN):
             known = {"round": 1, "digest": RUN, "shared": False}
-            sent = Call(id=f"{run}-{RUN}", operation=operation, terms=terms, **known)
-            return respond(sent, request or Message())
+            sent = Call(id=f"{run}-{RUN}", operation=operation, terms=config, **known)
+            return respond(sent, (request or Empty()).to_message())
 
         return ask
 
@@ -60,42 +70,46 @@ def state():
     return Path(os.environ["XDG_STATE_HOME"], "fedfill/sites/anne")
 
 
-def trained(ask, terms, weights, run=RUN):
-    return ask("train", terms, replace(weights, fields=FIRST_ROUND), run).fields
+def trained(ask, config, weights, run=RUN):
+    return ask("train", config, Broadcast(weights=weights), run).fields
 
 
 def models(weights, *names):
-    tensors = {k: t for name in names for k, t in as_part(name, weights.tensors).items()}
-    return Message(tensors, {"models": list(names), "halfway": None})
+    return Models(models=dict.fromkeys(names, weights))
 
 
-def seen(ask, operation, terms, weights):
-    tallies = ask(operation, terms, models(weights, "served")).fields["tallies"]
+def seen(ask, operation, config, weights):
+    tallies = ask(operation, config, models(weights, "served")).fields["tallies"]
     return sum(sum(each["seen"]) for each in tallies.values())
 
 
 def with_markers(weights, rows):
-    fields = {"noise": {"other": 1}, "rule": {"selector": "mean"}}
-    return Message(weights.tensors | {"marker/other": rows}, fields)
+    rule = {"selector": "mean"}
+    return Markers(weights=weights, marker={"other": rows}, noise={"other": 1}, rule=rule)
+
+
+def features(ask, operation, config, weights, run=RUN):
+    return ask(operation, config, Backbone(weights=weights), run).tensors
 
 
 def for_text():
-    text = {"method": "fedtextgrad", "blueprint": None, "fedtextgrad": {}, "captioner": None}
-    return offer()[0] | text | {"solver": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+    settings = resolve(["questions", "fedtextgrad"], None, [*MEETING, *SMOL])
+    return RunConfig.of(load(settings)).model_dump(mode="json")
 
 
 def test_without_a_policy_a_site_trains_and_sends_nothing_else(start):
-    ask, (terms, weights) = start(), offer("hpfl.enabled=true")
-    assert ask("join", terms).fields["no_captions"] == "policy"
-    assert trained(ask, terms, weights)["count"] > 0
-    assert ask("summarise", terms, weights).fields["captions"] == []
+    ask, (config, weights) = start(), offer("hpfl.enabled=true")
+    assert ask("join", config).fields["no_captions"] == "policy"
+    assert trained(ask, config, weights)["count"] > 0
+    assert ask("summarise", config).fields["captions"] == []
     assert ask("summarise", offer("privacy.captions_epsilon=9")[0]).fields["captions"] == []
     assert not list(state().glob("privacy/*"))
-    assert not ask("plug", terms, weights).tensors | ask("query", terms, weights).tensors
-    assert ask("select", terms, with_markers(weights, torch.ones(5, 9))).fields["choice"] is None
-    assert ask("try", terms, weights).fields["tallies"] == {}
-    with pytest.raises(RefusalError, match=r"language_model\.send"):
-        ask("train", for_text())
+    assert not features(ask, "plug", config, weights) | features(ask, "query", config, weights)
+    assert ask("select", config, with_markers(weights, torch.ones(5, 9))).fields["choice"] is None
+    assert ask("try", config, Heads(weights=weights)).fields["tallies"] == {}
+    for operation in ("join", "train", "validate"):  # a coordinator may leave out the joining
+        with pytest.raises(RefusalError, match=r"language_model\.send"):
+            ask(operation, for_text())
 
 
 @pytest.mark.parametrize(
@@ -141,44 +155,47 @@ def test_a_site_that_had_a_policy_does_not_start_without(start, tmp_path, monkey
     ],
 )
 def test_consent_covers_everyone_who_would_see_captions(start, assignments, party):
-    terms, weights = offer(*assignments)
-    assert terms["outside_services"] == [party]
-    assert start(CAPTIONS)("summarise", terms, weights).fields["captions"] == []
+    config, _ = offer(*assignments)
+    assert config["outside_services"] == [party]
+    assert start(CAPTIONS)("summarise", config).fields["captions"] == []
     ask = start(f"captions: {{send: true, outside_services: ['{party}']}}")
-    assert len(ask("summarise", terms, weights).fields["captions"]) == 3
+    assert len(ask("summarise", config).fields["captions"]) == 3
 
 
 def test_a_private_style_is_held_to_the_caption_rules(start):
-    terms, _ = offer("privacy.captions_epsilon=20")
-    styles = start(CAPTIONS)("summarise", terms).fields["captions"]
+    config, _ = offer("privacy.captions_epsilon=20")
+    styles = start(CAPTIONS)("summarise", config).fields["captions"]
     ask = start(f"captions: {{send: true, deny: [{styles[0]}]}}")
-    assert ask("summarise", terms).fields["captions"][:2] == styles[1:]
+    assert ask("summarise", config).fields["captions"][:2] == styles[1:]
 
 
 def test_no_images_features_are_noised_twice(start):
-    terms, weights = offer("hpfl.enabled=true", "hpfl.epochs=1")
+    config, weights = offer("hpfl.enabled=true", "hpfl.epochs=1")
     ask = start(MARKERS)
-    first = {op: ask(op, terms, weights).tensors["marker/rows"] for op in ("plug", "query")}
+    first = {op: features(ask, op, config, weights)["marker/rows"] for op in ("plug", "query")}
 
-    ask, other = start(MARKERS, "--home", "other"), terms | {"hpfl": terms["hpfl"] | {"noise": 5}}
-    nudged = Message({name: tensor + 1e-6 for name, tensor in weights.tensors.items()})
+    ask, other = start(MARKERS, "--home", "other"), changed(config, {"hpfl.noise": 5})
+    nudged = {name: tensor + 1e-6 for name, tensor in weights.items()}
     for operation, rows in first.items():
-        assert ask(operation, other, weights, OTHER_RUN).tensors["marker/rows"].equal(rows)
-        assert not ask(operation, terms, nudged).tensors
+        assert features(ask, operation, other, weights, OTHER_RUN)["marker/rows"].equal(rows)
+        assert not features(ask, operation, config, nudged)
     # A choice is made from the noised rows, or its score would tell of the clean ones.
-    choice = ask("select", terms, with_markers(weights, first["query"])).fields["choice"]
+    choice = ask("select", config, with_markers(weights, first["query"])).fields["choice"]
     assert choice["score"] == pytest.approx(0, abs=1e-6)
-    assert ask("select", terms, with_markers(nudged, first["query"])).fields["choice"] is None
-    assert start(MARKERS, "--set", "markers.draws=2")("plug", terms, nudged).tensors
+    assert ask("select", config, with_markers(nudged, first["query"])).fields["choice"] is None
+    assert features(start(MARKERS, "--set", "markers.draws=2"), "plug", config, nudged)
 
 
 def test_a_spent_budget_stays_spent_from_any_folder(start, tmp_path, monkeypatch):
-    terms, weights = offer(*PRIVATE)
-    assert trained(start(), terms, weights)["count"] > 0
+    config, weights = offer(*PRIVATE)
+    assert trained(start(), config, weights)["count"] > 0
     monkeypatch.chdir(tmp_path)
-    stricter = terms | {"privacy": terms["privacy"] | {"delta": 1e-12, "planned_rounds": 50}}
+    stricter = changed(config, {"privacy.delta": 1e-12, "privacy.planned_rounds": 50})
     ask = start(None, "--home", "new")
-    assert [trained(ask, each, weights, OTHER_RUN)["count"] for each in (terms, stricter)] == [0, 0]
+    assert [trained(ask, each, weights, OTHER_RUN)["count"] for each in (config, stricter)] == [
+        0,
+        0,
+    ]
     assert stat.S_IMODE(state().stat().st_mode) == 0o700
 
     (expense,) = state().glob("privacy/*")
@@ -193,10 +210,10 @@ def test_the_first_releases_budget_is_taken_up_once(start, here, tmp_path, monke
     (old := here / "site-anne/privacy").mkdir(parents=True)
     expense = json.dumps({"format": 1, "steps": steps, "release": None})
     (old / "privacy-0123456789abcdef.json").write_text(expense)
-    terms, weights = offer(*PRIVATE)
-    replies = [trained(start(None, *home), terms, weights) for home in (["--home", "new"], [])]
+    config, weights = offer(*PRIVATE)
+    replies = [trained(start(None, *home), config, weights) for home in (["--home", "new"], [])]
     monkeypatch.chdir(tmp_path)
-    replies.append(trained(start(), terms, weights))
+    replies.append(trained(start(), config, weights))
     assert [each["count"] for each in replies] == [0, 0, 0]
     (spent,) = {each["privacy"]["weights"] for each in replies}
     assert 2.8 < spent < 3.1
@@ -210,39 +227,38 @@ def test_the_split_is_the_sites_own_and_never_changes(start):
     held = first["holdings"]
     assert (second["holdings"], second["remarks"]) == (held, ["own split"])
     assert first["count"] + held["validation"] + held["test"] == 144
-    terms, weights = offer("data.validation_fraction=0.9", "training.epochs=1")
-    assert trained(ask, terms, weights)["count"] == first["count"]
-    assert seen(ask, "validate", terms, weights) == held["validation"] >= 10
-    assert seen(ask, "test", terms, weights) == held["test"] >= 10
+    config, weights = offer("data.validation_fraction=0.9", "training.epochs=1")
+    assert trained(ask, config, weights)["count"] == first["count"]
+    assert seen(ask, "validate", config, weights) == held["validation"] >= 10
+    assert seen(ask, "test", config, weights) == held["test"] >= 10
     with pytest.raises(RefusalError, match="at most 3 models"):
-        ask("validate", terms, models(weights, *"abcd"))
+        ask("validate", config, models(weights, *"abcd"))
     assert "split.validation: 0.2" in start("split: {validation: 0.21}")
-    assert start("format: 1")("join", terms).fields["holdings"] == held
+    assert start("format: 1")("join", config).fields["holdings"] == held
 
 
 def test_no_reply_rests_on_fewer_images_than_the_least_count(start, digits, tmp_path):
-    terms, weights = offer("hpfl.enabled=true", "hpfl.epochs=1")
+    config, weights = offer("hpfl.enabled=true", "hpfl.epochs=1")
     ask = start(CAPTIONS + MARKERS + "least_count: 60")
-    assert ask("join", terms).fields["remarks"] == ["few held back"]
-    assert seen(ask, "validate", terms, weights) == seen(ask, "test", terms, weights) == 0
-    assert ask("summarise", terms, weights).fields["captions"] == []  # no class has so many
-    assert not ask("query", terms, weights).tensors
-    assert not ask("plug", terms | {"hpfl": terms["hpfl"] | {"marker_rows": 2}}, weights).tensors
-    assert ask("plug", terms, weights).tensors
+    assert ask("join", config).fields["remarks"] == ["few held back"]
+    assert seen(ask, "validate", config, weights) == seen(ask, "test", config, weights) == 0
+    assert ask("summarise", config).fields["captions"] == []  # no class has so many
+    assert not features(ask, "query", config, weights)
+    assert not features(ask, "plug", changed(config, {"hpfl.marker_rows": 2}), weights)
+    assert features(ask, "plug", config, weights)
 
     ask = start("format: 1", data=write_folders(tmp_path / "few", digits[:9]))
     drawn = {"pixels": torch.zeros(20, 32, 32, 3).byte(), "labels": torch.zeros(20).long()}
-    ask("restock", terms, Message(drawn, {"ids": list(map(str, range(20)))}))
+    ask("restock", config, Delivery(**drawn, ids=list(map(str, range(20)))))
     for operation in ("join", "train"):
         with pytest.raises(RefusalError, match="least_count is 10"):
-            ask(operation, terms, replace(weights, fields=FIRST_ROUND))
+            ask(operation, config, Broadcast(weights=weights))
 
 
 def test_fedmgps_shots_cannot_shrink_what_prompts_rest_on(start):
     def count(shots):
-        terms, prompts = offer(f"fedmgp.shots={shots}", "training.epochs=1", recipe="fedmgp")
-        request = Message(as_part("initial", prompts.tensors), {"remembered": 0})
-        reply = ask("train", terms, request)
+        config, prompts = offer(f"fedmgp.shots={shots}", "training.epochs=1", recipe="fedmgp")
+        reply = ask("train", config, Prompts(initial=prompts, remembered=0))
         return reply.fields["count"], bool(reply.tensors)
 
     ask = start()
@@ -253,27 +269,29 @@ def test_fedmgps_shots_cannot_shrink_what_prompts_rest_on(start):
 @pytest.mark.parametrize("limit", ["max_weights_epsilon", "max_captions_epsilon"])
 def test_under_any_epsilon_what_is_not_charged_is_withheld(start, limit):
     ask = start(CAPTIONS + MARKERS + f"privacy: {{{limit}: 4}}")
-    terms, weights = offer("hpfl.enabled=true", "tuning.enabled=true", "tuning.group_norm=true")
-    joined = ask("join", terms).fields
+    config, weights = offer("hpfl.enabled=true", "tuning.enabled=true", "tuning.group_norm=true")
+    joined = ask("join", config).fields
     assert joined["count"] > 0
     nothing = {"domains": [], "train": [0, 0, 0], "validation": 0, "test": 0, "digest": ""}
     assert joined["holdings"] == nothing
-    assert seen(ask, "validate", terms, weights) == seen(ask, "test", terms, weights) == 0
-    summary = ask("summarise", terms, weights).fields
+    assert seen(ask, "validate", config, weights) == seen(ask, "test", config, weights) == 0
+    summary = ask("summarise", config).fields
     assert summary.get("privacy") or not summary["captions"]
-    assert not ask("plug", terms, weights).tensors | ask("query", terms, weights).tensors
-    for other in (offer(recipe="fedmgp")[0], for_text()):
+    assert not features(ask, "plug", config, weights) | features(ask, "query", config, weights)
+    for other, operation in product((offer(recipe="fedmgp")[0], for_text()), ("train", "test")):
         with pytest.raises(RefusalError, match="cannot keep to an ε"):
-            ask("train", other)
+            ask(operation, other)
 
 
 def test_scaffolds_gradient_tells_no_more_than_the_private_weights(start):
     plain = ["training.momentum=0", "training.weight_decay=0", "training.learning_rate=1"]
-    terms, weights = offer(*PRIVATE, *plain, "training.control=1")
-    reply = start()("train", terms, replace(weights, fields=FIRST_ROUND))
-    assert reply.part("control")
-    for name, gradient in reply.part("control").items():
-        assert torch.allclose(gradient, weights.tensors[name] - reply.tensors[name], atol=1e-5)
+    config, weights = offer(*PRIVATE, *plain, "training.control=1")
+    control = {name: 0 * tensor for name, tensor in weights.items()}
+    request = Broadcast(weights=weights, control=control)
+    reply = Update.from_message(start()("train", config, request))
+    assert reply.control
+    for name, gradient in reply.control.items():
+        assert torch.allclose(gradient, weights[name] - reply.weights[name], atol=1e-5)
 
 
 def test_no_patient_or_picture_is_on_two_sides(start, digits, tmp_path):
@@ -283,11 +301,11 @@ def test_no_patient_or_picture_is_on_two_sides(start, digits, tmp_path):
     copies = [replace(digits[0], label="copy", domain=f"MRN{n}") for n in range(24)]
     data = write_folders(tmp_path / "patients", own + copies, domains=True)
     classes = json.dumps(dict.fromkeys([*names, "copy"]))
-    terms, weights = offer("data.classes=null", f"data.classes={classes}")
+    config, weights = offer("data.classes=null", f"data.classes={classes}")
     ask = start("split: {validation: 0.3, test: 0.3}", data=data)
-    sides = [ask("join", terms).fields["holdings"]["train"]]
+    sides = [ask("join", config).fields["holdings"]["train"]]
     for operation in ("validate", "test"):
-        reply = ask(operation, terms, models(weights, "served"))
+        reply = ask(operation, config, models(weights, "served"))
         sides.append(reply.fields["tallies"]["served"]["seen"])
     assert all(any(side) for side in sides)
     assert [sum(map(bool, counts)) for counts in zip(*sides, strict=True)] == [1] * 25

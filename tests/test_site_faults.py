@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from fedfill import InputError
-from fedfill.cancellation import Cancellation
-from fedfill.exchange import protocol
-from fedfill.exchange.member import Member, NoAnswerError, Request
-from fedfill.federation.inbox import inventory
+from fedfill.base.cancellation import Cancellation
+from fedfill.engine.inbox import inventory
+from fedfill.runs.run_folder import RunFolder
+from fedfill.storage.mailbox import protocol
+from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peer
 from fedfill.storage.message import Message
-from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.store import Store
 from infra.keys import EXCHANGE
 from tests.conftest import eventually
@@ -26,7 +26,6 @@ def named(run, number):
     return " ".join(RunFolder(run).manifest(number).incidents)
 
 
-@pytest.mark.slow
 def test_a_slow_site_misses_its_round_and_then_takes_part_again(
     consortium, train, digits, tmp_path
 ):
@@ -56,22 +55,22 @@ def test_a_slow_site_misses_its_round_and_then_takes_part_again(
 def test_a_site_that_dies_gets_what_it_missed_and_a_new_one_joins(
     consortium, train, digits, tmp_path
 ):
-    run, members = tmp_path / "run", {}
+    run, listeners = tmp_path / "run", {}
 
     def dying(respond, call, request):
-        if call.operation == "receive":
-            members["scan"].ended.set()
+        if call.operation == "compensate":
+            listeners["scan"].ended.set()
             raise SystemExit  # ends its thread in mid-task, with the call still there
         return respond(call, request)
 
     def bringing_others(respond, call, request):
-        if (call.round, call.operation) == (2, "validate") and "sign" not in members:
+        if (call.round, call.operation) == (2, "validate") and "sign" not in listeners:
             for name in ("scan", "sign"):
-                members[name] = consortium.site(name, consortium.data(name, digits))
+                listeners[name] = consortium.site(name, consortium.data(name, digits))
         return respond(call, request)
 
     consortium.site("chalk", consortium.data("chalk", digits), bringing_others)
-    members["scan"] = consortium.site("scan", consortium.data("scan", digits), dying)
+    listeners["scan"] = consortium.site("scan", consortium.data("scan", digits), dying)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threading, "excepthook", lambda _: None)
         lenient = ["clients.per_round=3", "clients.quorum=1", "sites.silence=6"]
@@ -133,13 +132,13 @@ def test_a_bad_reply_breaks_the_quorum_and_the_model_stays(
 )
 def test_a_forged_answer_is_named_and_deleted(consortium, answer, reply, verdict):
     box = consortium.store("coordinator", f"{EXCHANGE}/sites/scan")
-    member = Member(box, 60, 60)
-    with member.calling(Request("a" * 16, 1, "train", {}, b"")) as pending:
+    peer = Peer(box, 60, 60)
+    with peer.calling(Outgoing("a" * 16, 1, "train", {}, b"")) as pending:
         if reply is not None:
             box.write(f"answers/{pending.call.id}.safetensors", reply)
         box.write(f"answers/{pending.call.id}.json", json.dumps(answer(pending.call.id)).encode())
         with pytest.raises(NoAnswerError, match=verdict):
-            member.receive(pending, 1000, Cancellation())
+            peer.receive(pending, 1000, Cancellation())
     assert box.files() == []
 
 

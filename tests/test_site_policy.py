@@ -6,17 +6,19 @@ import pickle
 import pytest
 import torch
 
-from fedfill.cancellation import Cancellation
-from fedfill.exchange.listener import RefusalError
-from fedfill.exchange.member import Member, NoAnswerError, Request
-from fedfill.exchange.protocol import Call
-from fedfill.federation.loading import load
-from fedfill.federation.terms import Terms
-from fedfill.methods.registry import METHODS
+from fedfill.apps.site.policy import CaptionPolicy
+from fedfill.apps.site.run_settings import settings_for
+from fedfill.apps.site.site import Site
+from fedfill.base.cancellation import Cancellation
+from fedfill.engine.loading import load
+from fedfill.engine.transports.protocol import RunConfig
 from fedfill.settings import resolve
-from fedfill.settings.layers import merge
-from fedfill.site.policy import CaptionPolicy
-from fedfill.site.site import Site
+from fedfill.settings.files import merge
+from fedfill.settings.section import Role
+from fedfill.settings.whole import fields, keys_with, value_of
+from fedfill.storage.mailbox.listener import RefusalError
+from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peer
+from fedfill.storage.mailbox.protocol import Call
 from fedfill.storage.message import Message
 from fedfill.synthesis.caption_filter import CaptionFilter
 from infra.keys import EXCHANGE
@@ -29,10 +31,14 @@ OPENAI = ["prompts.writer=openai", "prompts.base_url=https://api.openai.com/v1"]
 
 
 def offer(*assignments, recipe="flick"):
-    """A coordinator's terms and its first weights."""
+    """A coordinator's config and its first weights."""
     settings = resolve(["demo", recipe], None, [*OVER_SITES, *assignments])
-    workshop = load(settings, METHODS[settings.method])
-    return Terms.of(workshop).model_dump(mode="json"), Message(workshop.classifier.weights())
+    loaded = load(settings)
+    return RunConfig.of(loaded).model_dump(mode="json"), loaded.classifier.weights()
+
+
+def changed(config, changes):
+    return config | {"settings": config["settings"] | changes}
 
 
 @pytest.fixture
@@ -42,12 +48,12 @@ def data(digits, tmp_path):
 
 @pytest.fixture
 def ask(data, tmp_path):
-    def ask(operation, terms, request, **policy):
+    def ask(operation, config, **policy):
         site = Site("chalk", str(data), open_policy(**policy), tmp_path / "home")
         call = Call(
-            id=f"{RUN}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=terms
+            id=f"{RUN}-{RUN}", round=1, operation=operation, digest=RUN, shared=False, terms=config
         )
-        return site.respond(call, request).fields
+        return site.respond(call, Message()).fields
 
     return ask
 
@@ -75,17 +81,17 @@ def ask(data, tmp_path):
     ],
 )
 def test_captions_leave_only_as_the_policy_allows(ask, assignments, captions, silence):
-    terms, weights = offer(*assignments)
-    assert ask("join", terms, Message(), captions=captions)["no_captions"] == silence
-    sent = ask("summarise", terms, weights, captions=captions)["captions"]
+    config, _ = offer(*assignments)
+    assert ask("join", config, captions=captions)["no_captions"] == silence
+    sent = ask("summarise", config, captions=captions)["captions"]
     assert len(sent) == (0 if silence else 3)
 
 
 def test_a_filtered_caption_is_not_in_the_reply(ask):
-    terms, weights = offer()
-    everything = ask("summarise", terms, weights)["captions"]
+    config, _ = offer()
+    everything = ask("summarise", config)["captions"]
     word = everything[0].split()[-5]
-    filtered = ask("summarise", terms, weights, captions={"deny": [word.upper()]})["captions"]
+    filtered = ask("summarise", config, captions={"deny": [word.upper()]})["captions"]
     assert filtered == [each for each in everything if word not in each] != everything
 
 
@@ -112,17 +118,47 @@ def test_the_filters_find_names_numbers_and_denied_words():
         ("train", {"blueprint": {"architecture": "../resnet18"}}, {}, "model"),
         ("train", {}, {"models": ["resnet18"]}, "model"),
         ("train", {"data": {"train": "/some/folder"}}, {}, "call"),
-        ("train", {"method": "os.system"}, {}, "call"),
+        ("join", {"settings": {"data.train": "/some/folder"}}, {}, "call"),
+        ("join", {"settings": {"model.code": "os:system"}}, {}, "call"),
+        ("join", {"settings": {"captioner": {"model": "/some/folder"}}}, {}, "call"),
+        ("join", {"settings": {"method": "os.system"}}, {}, "call"),
+        ("join", {"blueprint": {"kind": "os.system"}}, {}, "call"),
+        ("join", {"blueprint": None}, {}, "call"),
+        ("restock", {}, {}, "call"),  # its request has no images
         ("upload_images", {}, {}, "call"),
     ],
 )
 def test_a_site_follows_no_path_and_runs_no_code_from_outside(
     ask, operation, change, policy, cause
 ):
-    terms, weights = offer()
+    config, _ = offer()
     with pytest.raises(RefusalError) as refusal:
-        ask(operation, merge(terms, change), weights, **policy)
+        ask(operation, merge(config, change), **policy)
     assert refusal.value.cause == cause
+
+
+@pytest.mark.parametrize("recipe", ["scaffold", "flick", "best", "hpfl", "fedmgp"])
+def test_a_site_is_told_all_that_the_runs_methods_read_and_defaults_none_of_it(recipe):
+    unusual = ["seed=7", "training.augmentation.flip=0.3"]
+    settings = resolve(["demo", recipe], None, [*OVER_SITES, *unusual, "server.max_count=77"])
+    config = RunConfig.of(load(settings))
+    at_the_site = settings_for(config, open_policy(), "here")
+    read = {key for key in fields() if settings.reads(key)} - keys_with(Role.LOCAL)
+    assert {"seed", "training.augmentation.flip"} <= read <= config.settings.keys()
+    differing = {key for key in read if value_of(at_the_site, key) != value_of(settings, key)}
+    assert differing <= {"privacy.planned_rounds"}  # which only the coordinator can work out
+    assert "server.max_count" not in config.settings  # it would tell a liar how far to go
+
+    for key in config.settings:
+        rest = {other: value for other, value in config.settings.items() if other != key}
+        with pytest.raises(RefusalError):
+            settings_for(config.model_copy(update={"settings": rest}), open_policy(), "here")
+
+
+def test_a_model_that_the_policy_does_not_know_never_enters_a_sites_settings():
+    wishes = dict.fromkeys(("captioner", "scorer", "language_model"), "/some/folder")
+    settings = settings_for(RunConfig(**offer()[0] | wishes), open_policy(), "here")
+    assert "/some/folder" not in settings.model_dump_json()
 
 
 def test_a_pickle_a_huge_request_and_a_path_in_a_call_do_nothing(consortium, data, tmp_path):
@@ -131,13 +167,13 @@ def test_a_pickle_a_huge_request_and_a_path_in_a_call_do_nothing(consortium, dat
             return open, (str(tmp_path / "sprung"), "w")
 
     box = consortium.site("chalk", data, max_megabytes=1).box
-    member, (terms, _) = Member(consortium.store("coordinator", box.url[5:]), 60, 60), offer()
+    peer, (config, _) = Peer(consortium.store("coordinator", box.url[5:]), 60, 60), offer()
     for content, why in ((pickle.dumps(Trap()), "not understand"), (bytes(10**6 + 1), "that size")):
-        request = Request(RUN, 1, "train", terms, content)
-        with member.calling(request) as pending, pytest.raises(NoAnswerError, match=why):
-            member.receive(pending, 1000, Cancellation())
+        request = Outgoing(RUN, 1, "train", config, content)
+        with peer.calling(request) as pending, pytest.raises(NoAnswerError, match=why):
+            peer.receive(pending, 1000, Cancellation())
     before = snapshot(tmp_path)
-    call = {"id": f"../../x-{RUN}", "round": 1, "operation": "restock", "terms": terms}
+    call = {"id": f"../../x-{RUN}", "round": 1, "operation": "restock", "terms": config}
     box.write("calls/x.json", json.dumps(call | {"digest": RUN, "shared": False}).encode())
     eventually(lambda: not box.exists("calls/x.json"))
     assert snapshot(tmp_path) == before

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fedfill.storage.run_folder import RunFolder
+from fedfill.runs.run_folder import RunFolder
 from tests.consortium import OVER_SITES
 from tests.helpers import write_folders
 

@@ -4,6 +4,8 @@ import hashlib
 import io
 import json
 import os
+import threading
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +14,12 @@ import pytest
 from PIL import PngImagePlugin
 
 from fedfill import InputError, Pool
-from fedfill.data.images import decode
+from fedfill.apps.site.policy import Policy
+from fedfill.modalities.image.decoding import decode
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings.layers import layered
-from fedfill.site.policy import Policy
-from fedfill.storage.run_folder import RunFolder
 from fedfill.storage.s3 import S3
+from fedfill.storage.store import Store
 from fedfill.synthesis.captioner import TransformersCaptioner
 from infra.keys import EXCHANGE, QUEUE
 from tests.consortium import OVER_SITES, open_policy
@@ -40,8 +43,8 @@ def test_sites_and_a_worker_end_with_the_bytes_of_the_simulation(
     monkeypatch.setattr(TransformersCaptioner, "__init__", lambda *a: loads.append(1) or load(*a))
     for data in (tmp_path / "split/sites").iterdir():
         consortium.site(data.name, data)
-    rehearsal = layered(Policy, tmp_path / "split/site.yaml", [])
-    assert (rehearsal.split, rehearsal.least_count) == (open_policy().split, 1)
+    written = layered(Policy, tmp_path / "split/site.yaml", [])
+    assert (written.split, written.least_count) == (open_policy().split, 1)
     consortium.worker("gpu")
     real = [f"generator.queue=s3://{QUEUE}", f"data.test={tmp_path / 'split/test.parquet'}"]
     summary = train(out := "s3://fedfill/runs/same", *split, *OVER_SITES, *real, "data.train=null")
@@ -52,6 +55,47 @@ def test_sites_and_a_worker_end_with_the_bytes_of_the_simulation(
     assert summary["images_generated"] == simulated["images_generated"] > 0
     assert len(loads) == 4
     assert [each.incidents for each in RunFolder(out).manifests()] == [[], [], []]
+
+
+def test_flicks_traffic_is_counted_in_full_and_no_site_gets_its_own_weights_back(
+    consortium, train, digits, tmp_path, monkeypatch, always_weak
+):
+    run, at_site, read, write = tmp_path / "run", threading.local(), Store.read, Store.write
+    crossed, offered, trained = defaultdict(list), [], []
+
+    def reading(store, key, *limit):
+        at_site.request = read(store, key, *limit)  # the last that it reads before it responds
+        return at_site.request
+
+    def writing(store, key, content):
+        if EXCHANGE in store.url and key.endswith(".safetensors"):
+            (crossed[at_site.round, "up"] if "answers/" in key else offered).append(content)
+        return write(store, key, content)
+
+    def watching(respond, call, request):
+        over = (run / f"rounds/{call.round:04}/manifest.json").exists()
+        at_site.round = None if over or call.operation == "join" else call.round
+        crossed[at_site.round, "down"].append(at_site.request)
+        reply = respond(call, request)
+        if call.operation == "train":
+            trained.append(reply.tensors["weights/head.weight"].numpy().tobytes())
+        return reply
+
+    monkeypatch.setattr(Store, "read", reading)
+    monkeypatch.setattr(Store, "write", writing)
+    for name in SITES[:2]:
+        consortium.site(name, consortium.data(name, digits), watching)
+    train(run, *OVER_SITES, "clients.per_round=2", "history.enabled=false")
+
+    for manifest in RunFolder(run).manifests():
+        for way, counted in (("down", manifest.bytes_down), ("up", manifest.bytes_up)):
+            messages = crossed[manifest.round, way]
+            headers = sum(8 + int.from_bytes(each[:8], "little") for each in messages)
+            assert len(messages) == 2 * len(["train", "summarise", "compensate", "validate"])
+            assert 0 < sum(map(len, messages)) - counted < headers
+    assert len(trained) == 4
+    assert all(any(own in reply for reply in crossed[1, "up"]) for own in trained[:2])
+    assert not any(own in request for own in trained for request in offered)
 
 
 def test_a_coordinator_without_data_scores_by_the_sites_counts(consortium, train, digits, tmp_path):

@@ -10,14 +10,15 @@ import pytest
 from PIL import ExifTags, Image
 
 from fedfill import InputError
+from fedfill.apps.site.policy import Policy
+from fedfill.apps.site.site import Site
 from fedfill.data import decoding, disk_cache
-from fedfill.data.images import decode
 from fedfill.data.parquet import Cell
 from fedfill.data.sources import list_entries
-from fedfill.exchange.listener import RefusalError
-from fedfill.exchange.protocol import Call
-from fedfill.site.policy import Policy
-from fedfill.site.site import Site
+from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.registry import IMAGE
+from fedfill.storage.mailbox.listener import RefusalError
+from fedfill.storage.mailbox.protocol import Call
 from fedfill.storage.message import Message
 from tests.helpers import as_options, weights_of, write_folders
 from tests.test_data import load
@@ -43,6 +44,8 @@ def sheet(rows, header="path,label,site"):
     "save",
     [
         lambda text: text.encode(),
+        lambda text: text.replace(",", ";").replace("site", "site;age, years", 1).encode(),
+        lambda text: text.replace("site", 'site,"a;b;c;d;e"', 1).encode(),
         lambda text: (text + "\n,,\n").replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: ("sep=;\n" + text.replace(",", ";").replace("/", "\\")).encode(),
         lambda text: text.replace(",", "\t").replace("path", "File Name").encode("utf-16"),
@@ -80,7 +83,7 @@ def test_every_form_reads_from_s3(s3, folders, digits_file, tmp_path, monkeypatc
     expected = load(digits_file).fingerprint
     for name in ("café/", "list.csv", "shards/train-0.parquet"):
         assert load(f"s3://pools/data/{name}").fingerprint == expected, name
-    assert len(list_entries("s3://pools/data/café/chalk")) == 36
+    assert len(list_entries("s3://pools/data/café/chalk", IMAGE)) == 36
     monkeypatch.setattr(disk_cache, "MOST_BYTES_IN_MEMORY", 0)
     assert load("s3://pools/data/shards").fingerprint == expected
     with pytest.raises(InputError, match="does not exist"):
@@ -95,7 +98,7 @@ def test_large_data_is_decoded_once_and_trains_to_the_same_bytes(
     monkeypatch.setattr(disk_cache, "MOST_BYTES_IN_MEMORY", 0)
     train(tmp_path / "disk", "history.enabled=false")
     assert weights_of(tmp_path / "disk") == weights_of(tmp_path / "memory")
-    assert isinstance(list_entries(str(digits_file))[0].content, Cell)
+    assert isinstance(list_entries(str(digits_file), IMAGE)[0].content, Cell)
 
     decodings, decode_into = [], decoding._decode_into
     monkeypatch.setattr(decoding, "_decode_into", lambda *a: decodings.append(1) or decode_into(*a))
@@ -130,8 +133,10 @@ def test_all_commands_read_awkward_files_alike_and_name_broken_ones(
         (awkward / entry.label / f"{number}{suffix}").write_bytes(content)
     (awkward / ".git/x").mkdir(parents=True)
     (awkward / "one/Thumbs.db").write_text("litter")
-    terms, _ = offer()
-    call = Call(id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=terms)
+    config, _ = offer()
+    call = Call(
+        id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=config
+    )
 
     def join(data, **policy):
         site = Site(

@@ -10,16 +10,16 @@ import pytest
 import torch
 
 from fedfill import InputError, Pool
-from fedfill.data import audio, spoken_digits
-from fedfill.data.kinds import AUDIO
 from fedfill.data.parquet import write_parquet
 from fedfill.data.sources import list_entries
-from fedfill.federation.admission import open_run
-from fedfill.methods.registry import METHODS
+from fedfill.engine.admission import open_run
+from fedfill.modalities.audio import spoken_digits, waves
+from fedfill.modalities.audio.voices import Manner
+from fedfill.modalities.registry import AUDIO
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
 from fedfill.settings.audio import SpeechSettings
-from fedfill.storage.run_folder import RunFolder
-from fedfill.synthesis.generators.drawing import Manner, Order
+from fedfill.synthesis.generators.drawing import Order
 from fedfill.synthesis.generators.sounds import SoundDiffusion
 from fedfill.synthesis.generators.speech import Speech
 from flows.run import execute
@@ -62,7 +62,7 @@ def quick(clips, tmp_path_factory):
 def listen(prefect_api, quick):
     def listen(out, recipe, *assignments):
         chosen = resolve(["spoken-digits", *recipe.split()], assignments=[*quick, *assignments])
-        with open_run(chosen, METHODS[chosen.method], out, set_aside=False) as run:
+        with open_run(chosen, out, set_aside=False) as run:
             return execute(run)
 
     return listen
@@ -85,7 +85,7 @@ def sound_model(tmp_path_factory):
         SpeechT5HifiGanConfig,
     )
 
-    from fedfill.model_files import locate
+    from fedfill.base.model_files import locate
 
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(locate("pocket:diffusion/tokenizer"))
@@ -127,7 +127,7 @@ def test_speed_and_pitch_are_heard_and_each_leaves_the_other_alone():
 
     def length_and_height(speed, pitch):
         manner = Manner(voice=VOICE, speed=speed, pitch=pitch, ending=".")
-        wave = audio.decode(speech.say("a warm yellow morning in rome", manner).content)
+        wave = waves.decode(speech.say("a warm yellow morning in rome", manner).content)
         power = np.abs(np.fft.rfft(wave)) ** 2
         return np.array([len(wave), np.average(np.fft.rfftfreq(len(wave)), weights=power)])
 
@@ -184,7 +184,7 @@ def test_the_exported_model_reads_folders_and_names_bad_clips(
     assert (scored["count"], scored["accuracy"]) == (45, np.mean(right))
 
     (root / "chalk/one/half.wav").write_bytes(clips[0].content[:3000])
-    (root / "scan/six/mute.wav").write_bytes(audio.to_wav(np.zeros(8000, np.float32)))
+    (root / "scan/six/mute.wav").write_bytes(waves.to_wav(np.zeros(8000, np.float32)))
     options = as_options([*quick, f"data.train={root}", "data.upper_folders=sites"])
     status, _, complaint = fedfill("check", "--preset", "speech", *options)
     assert (status, "half.wav: cut short" in complaint, "mute.wav: silent" in complaint) == (
@@ -194,7 +194,6 @@ def test_the_exported_model_reads_folders_and_names_bad_clips(
     )
 
 
-@pytest.mark.slow
 def test_compensation_over_real_sites_ends_with_the_bytes_of_the_simulation(
     listen, consortium, quick, always_weak, fedfill, tmp_path
 ):
@@ -218,7 +217,7 @@ def test_a_text_to_audio_pipeline_fills_the_pool(listen, sound_model, tmp_path):
     clips = pool.images()
     assert (len(clips), set(clips["seconds"])) == (12, {0.05})
     assert clips["guidance"].nunique() > 1
-    assert len(audio.decode(pool.show(clips["id"][5]).content)) == 0.05 * audio.RATE
+    assert len(waves.decode(pool.show(clips["id"][5]).content)) == 0.05 * waves.RATE
     assert pool.redraw(clips["id"][5]).same
 
 
@@ -226,7 +225,7 @@ def test_each_sound_has_its_own_seed_and_a_picture_model_is_refused(sound_model)
     settings = resolve(["speech"], assignments=[*sound_model, "generator.seconds=0.05"]).generator
     orders = [Order(label="one", prompt="one", seed=seed, serial=0) for seed in (1, 2, 1)]
     first, other, again = SoundDiffusion(settings, torch.device("cpu")).draw(orders)
-    assert audio.decode(first.content) == pytest.approx(audio.decode(again.content), abs=1e-3)
-    assert audio.decode(first.content) != pytest.approx(audio.decode(other.content), abs=1e-3)
+    assert waves.decode(first.content) == pytest.approx(waves.decode(again.content), abs=1e-3)
+    assert waves.decode(first.content) != pytest.approx(waves.decode(other.content), abs=1e-3)
     with pytest.raises(InputError, match="makes no sound"):
         SoundDiffusion(resolve(["demo"]).generator, torch.device("cpu"))

@@ -8,20 +8,19 @@ import numpy as np
 import pytest
 import torch
 
-from fedfill import hardware
+from fedfill.base import hardware
 from fedfill.data.classes import ClassMap
-from fedfill.data.images import decode
 from fedfill.data.pixel_view import PixelView
-from fedfill.methods import stacking
+from fedfill.methods.fedavg import client, stacking
+from fedfill.methods.fedavg.stacked import Share, train_stacked
+from fedfill.modalities.image.decoding import decode
+from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
-from fedfill.storage.run_folder import RunFolder
 from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.generators.drawing import Order
 from fedfill.synthesis.generators.several import Several
 from fedfill.training import acceleration, local
-from fedfill.training.classifier import Classifier
-from fedfill.training.stacked import Lesson, train_stacked
-from tests.helpers import weights_of
+from tests.helpers import untrained, weights_of
 
 CLASSES = ClassMap(names=("zero", "one", "seven"))
 CPU = torch.device("cpu")
@@ -30,17 +29,17 @@ TINY = ("clients.count=24", "clients.per_round=20", "clients.partition=iid", "ro
 
 
 @pytest.fixture(scope="module")
-def lessons(digits):
+def shares(digits):
     pixels = np.stack([decode(each.content) for each in digits])
     labels = CLASSES.indices([each.label for each in digits], "")
-    shares = np.random.default_rng(0).permutation(len(digits)).reshape(4, -1)
-    return [Lesson(PixelView(pixels, rows), labels[rows], seed) for seed, rows in enumerate(shares)]
+    parts = np.random.default_rng(0).permutation(len(digits)).reshape(4, -1)
+    return [Share(PixelView(pixels, rows), labels[rows], seed) for seed, rows in enumerate(parts)]
 
 
-def trained(settings, lesson, device=CPU):
-    classifier = Classifier.initial(settings, CLASSES, device)
+def trained(settings, share, device=CPU):
+    classifier = untrained(settings, device=device)
     training, tuning = settings.training, settings.tuning
-    local.train_locally(classifier, lesson.pixels, lesson.labels, training, tuning, lesson.seed)
+    local.train_locally(classifier, share.pixels, share.labels, training, tuning, share.seed)
     return classifier
 
 
@@ -52,20 +51,18 @@ def trained(settings, lesson, device=CPU):
         "tuned training.control=0 training.clip_norm=0.5",
     ],
 )
-def test_clients_in_a_stack_end_as_they_would_alone(lessons, chosen):
+def test_clients_in_a_stack_end_as_they_would_alone(shares, chosen):
     recipe, *assignments = chosen.split()
     settings = resolve(["demo", recipe], None, ["training.batch_size=20", *assignments])
-    first = Classifier.initial(settings, CLASSES, CPU)
-    together = train_stacked(first, first.weights(), lessons, settings.training, settings.tuning, 1)
-    for lesson, weights in zip(lessons, together, strict=True):
-        torch.testing.assert_close(weights, trained(settings, lesson).weights(), atol=2e-4, rtol=0)
+    first = untrained(settings)
+    together = train_stacked(first, first.weights(), shares, settings.training, settings.tuning, 1)
+    for share, weights in zip(shares, together, strict=True):
+        torch.testing.assert_close(weights, trained(settings, share).weights(), atol=2e-4, rtol=0)
 
 
 def test_stacked_runs_repeat_and_resume_whatever_runs_the_tasks(train, tmp_path, monkeypatch):
-    sizes, original = [], stacking.train_stacked
-    monkeypatch.setattr(
-        stacking, "train_stacked", lambda *a: sizes.append(len(a[2])) or original(*a)
-    )
+    sizes, original = [], client.train_stacked
+    monkeypatch.setattr(client, "train_stacked", lambda *a: sizes.append(len(a[2])) or original(*a))
     tiny = [*TINY, "clients.within_domains=false"]
     train(tmp_path / "whole", *tiny, "workers=3", recipe="fedavg")
     assert max(sizes) >= stacking.FEWEST
@@ -85,24 +82,24 @@ def test_stacked_runs_repeat_and_resume_whatever_runs_the_tasks(train, tmp_path,
     ],
 )
 def test_mixed_precision_learns_and_keeps_weights_in_float32(
-    lessons, monkeypatch, device, assignment, dtype
+    shares, monkeypatch, device, assignment, dtype
 ):
     if dtype == torch.float16:
         monkeypatch.setattr(acceleration, "reduced_precision", lambda *_: dtype)
     given = ["training.epochs=6", "training.batch_size=12"]
     settings = resolve(["demo", "fedavg"], None, [*given, assignment])
-    mixed = trained(settings, lessons[0], torch.device(device))
+    mixed = trained(settings, shares[0], torch.device(device))
     monkeypatch.undo()
-    plain = trained(resolve(["demo", "fedavg"], None, given), lessons[0])
-    assert (mixed.logits(lessons[0].pixels).argmax(1).numpy() == lessons[0].labels).mean() > 0.8
+    plain = trained(resolve(["demo", "fedavg"], None, given), shares[0])
+    assert (mixed.logits(shares[0].pixels).argmax(1).numpy() == shares[0].labels).mean() > 0.8
     assert mixed.weights()["head.weight"].dtype == torch.float32
     assert not torch.equal(mixed.weights()["head.weight"], plain.weights()["head.weight"])
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
-def test_pixels_on_the_device_are_the_same_pixels(lessons, monkeypatch, device):
+def test_pixels_on_the_device_are_the_same_pixels(shares, monkeypatch, device):
     monkeypatch.setattr(acceleration, "UPLOAD_ROWS", 50)
-    view, device, rows = lessons[0].pixels, torch.device(device), np.array([3, 1])
+    view, device, rows = shares[0].pixels, torch.device(device), np.array([3, 1])
     assert np.array_equal(acceleration.upload(view.whole, device).cpu(), view.whole)
     assert np.array_equal(acceleration.fetch(view, rows, device).cpu(), view[rows])
 

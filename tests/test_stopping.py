@@ -1,13 +1,11 @@
 """Which round's model a run exports, and that it exports none that was never trained."""
 
-import json
-
 import pytest
 
-from fedfill.methods import fedavg
-from fedfill.methods.registry import METHODS
-from fedfill.storage.message import Message
-from tests.helpers import as_options
+from fedfill.engine.validation import Scores
+from fedfill.methods.fedavg.client import TRAIN
+from fedfill.methods.fedavg.messages import Update
+from tests.helpers import answering, as_options
 
 FEW = ["clients.count=3", "clients.partition=iid", "clients.within_domains=false"]
 FEW += ["history.enabled=false"]
@@ -33,25 +31,22 @@ def run(prefect_api, small, fedfill, tmp_path):
         (["555", "111", "111", "111", "222"], [1, 3, 4], 5, 5),  # the untrained model is not best
     ],
 )
-def test_a_gain_needs_clients_in_common(
-    run, tmp_path, monkeypatch, course, skipped, exported, rounds
-):
+def test_a_gain_needs_clients_in_common(train, tmp_path, course, skipped, exported, rounds):
     """A round of the course gives each client's right answers out of ten, or `-` for none."""
 
     def scoring(client, request):
         mark = course[client.round - 1][int(client.name[-1])]
         right, seen = (0, 0) if mark == "-" else (int(mark), 10)
         tally = {"seen": [seen, 0, 0], "right": [right, 0, 0], "claimed": [seen, 0, 0]}
-        return Message(fields={"tallies": dict.fromkeys(request.fields["models"], tally)})
+        return Scores(tallies=dict.fromkeys(request.models, tally))
 
     def training(client, request):
         absent = client.round in skipped
-        return Message(fields={"count": 0}) if absent else fedavg.train(client, request)
+        return Update(count=0) if absent else TRAIN.answer(client, request)
 
-    monkeypatch.setitem(METHODS["fedavg"].operations, "validate", scoring)
-    monkeypatch.setitem(METHODS["fedavg"].operations, "train", training)
-    assert run(f"rounds={len(course)}", "stopping.patience=2")[0] == 0
-    summary = json.loads((tmp_path / "summary.json").read_text())
+    given = [*FEW, f"rounds={len(course)}", "stopping.patience=2"]
+    tamper = answering(validate=scoring, train=training)
+    summary = train(tmp_path, *given, recipe="fedavg", tamper=tamper)
     assert (summary["model_round"], summary["rounds"]) == (exported, rounds)
 
 

@@ -8,20 +8,20 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from fedfill import InputError
-from fedfill.data.classes import ClassMap
-from fedfill.hardware import choose_device, use_threads
+from fedfill.base.hardware import choose_device, use_threads
+from fedfill.engine.models import load_model
+from fedfill.runs.models import save_model
 from fedfill.settings import resolve
 from fedfill.settings.learning import TuningSettings
 from fedfill.storage.store import Store
 from fedfill.training.aggregation import find_fault
 from fedfill.training.batches import fetched, shuffled_batches
-from fedfill.training.classifier import Classifier
 from fedfill.training.descent import Descent
-from fedfill.training.export import load_model, save_model
 from fedfill.training.local import logit_offsets, train_locally
+from fedfill.training.loop import fit
 from fedfill.training.metrics import score
+from tests.helpers import untrained
 
-CLASSES = ClassMap(names=("a", "b"))
 PIXELS = np.random.default_rng(0).integers(0, 256, (33, 32, 32, 3), dtype=np.uint8)
 LABELS = np.arange(33) % 2
 DEVICES = [
@@ -33,7 +33,7 @@ DEVICES = [
 
 def build(*assignments, device="cpu"):
     settings = resolve(["demo"], assignments=["model.pretrained=false", *assignments])
-    return Classifier.initial(settings, CLASSES, choose_device(device)), settings
+    return untrained(settings, "ab", choose_device(device)), settings
 
 
 def trained(classifier, settings, count=33):
@@ -70,7 +70,7 @@ def test_descent_takes_the_steps_of_pytorchs_own_optimiser(momentum):
         theirs.network.parameters(), rate, momentum, weight_decay=0.01, fused=True
     )
     for _ in range(3):
-        descent.step(ours.forward(PIXELS).square().mean())
+        fit(descent, [PIXELS], lambda pixels: ours.forward(pixels).square().mean())
         optimiser.zero_grad()
         theirs.forward(PIXELS).square().mean().backward()
         optimiser.step()

@@ -7,12 +7,12 @@ from collections import Counter
 import pytest
 
 from fedfill import InputError
-from fedfill.cancellation import Cancellation
+from fedfill.base.cancellation import Cancellation
 from fedfill.data.classes import ClassMap
 from fedfill.settings import resolve
 from fedfill.storage.store import Store
 from fedfill.synthesis.cache import Batch, Cache
-from fedfill.synthesis.generators.drawing import NO_WORKER, Drawing, Studio
+from fedfill.synthesis.generators.drawing import NO_WORKER, Drawing, Ordering
 from fedfill.synthesis.generators.workers import Workers
 from fedfill.synthesis.naming import ClassFinder
 from fedfill.synthesis.prompts.writing import Prompt
@@ -28,9 +28,9 @@ def draw(tmp_path):
         settings = resolve(["demo"], assignments=quick)
         workers = Workers(f"s3://{QUEUE}", settings, CLASSES, Cancellation())
         cache = Cache(Store(tmp_path / "cache"), Batch[Drawing], 1)
-        studio = Studio(workers, ClassFinder(CLASSES), cache, 1, None, Counter())
+        ordering = Ordering(workers, ClassFinder(CLASSES), cache, 1, None, Counter())
         prompts = [Prompt(label="one", text=text, author="template") for text in texts]
-        return studio.draw(prompts, seed=0), studio.faults
+        return ordering.draw(prompts, seed=0), ordering.faults
 
     return draw
 

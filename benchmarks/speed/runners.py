@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from fedfill.allocator import HUGE_PAGES, MALLOC_OPTIONS
+from fedfill.base.allocator import HUGE_PAGES, MALLOC_OPTIONS
 
 ROOT = Path(__file__).parents[2]
 CORES = os.cpu_count() or 1

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 
-from fedfill.federation.loading import load
-from fedfill.federation.round import draw_cohort
-from fedfill.methods.registry import METHODS
-from fedfill.seeds import derive_seed
+from fedfill.base.seeds import derive_seed
+from fedfill.engine.loading import load
+from fedfill.engine.rounds import draw_cohort
 from fedfill.settings import Settings, resolve
 from fedfill.training.classifier import evaluation_batch
 
@@ -35,7 +34,7 @@ def settings_of(name: str, data: Path) -> Settings:
 
 def write_work(settings: Settings, folder: Path) -> None:
     """Pixels, cohorts, first weights and the seeds of the batches, all as fedfill has them."""
-    run = load(settings, METHODS[settings.method])
+    run = load(settings)
     names, test, blueprint = list(run.data.clients), run.data.test, run.classifier.blueprint
     assert test is not None
     own = [run.data.clients[name].train for name in names]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from fedfill.base.errors import InputError
 from fedfill.data.sources import tidy_name
-from fedfill.errors import InputError
 
 MAX_CLASSES = 10_000
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedfill.data.apart import Reserved
 from fedfill.data.pixel_view import PixelView
 
 
@@ -38,10 +37,6 @@ class Samples:
         keys = (e.group or digest for e, digest in zip(self.entries, self.digests, strict=True))
         draws = (hashlib.sha256(f"{purpose}/{key}".encode()).digest()[:4] for key in keys)
         return np.array([int.from_bytes(draw) < fraction * 2**32 for draw in draws], dtype=bool)
-
-    def apart_from(self, other: "Samples") -> Self:
-        """The rows that share no picture and no group with `other`."""
-        return self[~Reserved([other]).touches(self)]
 
     def fingerprint(self) -> str:
         rows = zip(self.digests.tolist(), self.entries, strict=True)

@@ -13,19 +13,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fedfill.data import dicom, disk_cache
+from fedfill.base.errors import InputError, bullets
+from fedfill.base.progress import track
+from fedfill.data import disk_cache
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset
 from fedfill.data.entry import Entry, UnreadableError, bytes_of
 from fedfill.data.files import absolute
-from fedfill.data.images import Pixels
-from fedfill.data.media import Clips, Medium
-from fedfill.data.pixel_view import PixelView
-from fedfill.errors import InputError, bullets
-from fedfill.progress import track
-from fedfill.settings.audio import MOST_SECONDS, SHORT_SECONDS
+from fedfill.data.modality import Medium
+from fedfill.data.pixel_view import Pixels, PixelView
 
-DECODER = 2  # raise it whenever the same file would give other pixels or notes
+DECODER = 3  # raise it whenever the same file would give other pixels or notes
 PIXELS_FILE, NOTES_FILE = "pixels.u8", "notes.json"
 
 logger = logging.getLogger(__name__)
@@ -38,7 +36,7 @@ class Notes:
     digests: list[str] = field(default_factory=list)  # empty for an unreadable one
     patients: list[str | None] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # of each unreadable one
-    seconds: list[float] = field(default_factory=list)  # of each clip that was cut
+    lengths: list[float] = field(default_factory=list)  # of each one that was cut
 
 
 def decode_entries(
@@ -50,7 +48,7 @@ def decode_entries(
     *,
     may_cut: bool = False,
 ) -> Dataset:
-    """With `may_cut`, long clips pass although nobody has set `audio.seconds`."""
+    """With `may_cut`, samples that are too long pass although no setting allows it."""
     labels = classes.indices([entry.label for entry in entries], source)
     pixels, notes = _decoded(source, entries, medium)
     failed = (e.name for e, digest in zip(entries, notes.digests, strict=True) if not digest)
@@ -62,27 +60,14 @@ def decode_entries(
             advice = "Mend or remove them, or set data.skip_unreadable to true"
             raise InputError(f"{problem}. {advice}:{bullets(unreadable, most=1000)}")
         logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
-    if isinstance(medium, Clips) and notes.seconds:
-        _mind_long_clips(source, notes.seconds, medium.settings.seconds, may_cut)
+    if notes.lengths:
+        medium.mind_cuts(source, notes.lengths, may_cut)
     grouped = _with_patients(entries, notes.patients)
     domains, digests = np.array([e.domain for e in entries]), np.array(notes.digests, dtype=object)
     order = np.lexsort((domains, labels, digests.astype("S32")))
     view = PixelView(pixels, np.arange(len(entries)))
     everything = Dataset(labels, domains, digests, np.array(grouped, dtype=object), view)
     return everything[order[len(unreadable) :]]  # their empty digests sort first
-
-
-def _mind_long_clips(source: str, cut: list[float], heard: float | None, may_cut: bool) -> None:
-    found = f"{len(cut):,} clips in {source} are longer than {heard or SHORT_SECONDS:g} s"
-    if heard is None and not may_cut:
-        longest = math.ceil(10 * max(cut)) / 10
-        whole = f"to {longest:g} to hear all of each, or to less"
-        raise InputError(
-            f"{found}. Set audio.seconds"
-            f" {whole if longest <= MOST_SECONDS else f'to at most {MOST_SECONDS},'}"
-            " to hear only the loudest stretch."
-        )
-    logger.info("%s (audio.seconds). The loudest stretch of each is heard.", found)
 
 
 def _with_patients(entries: Sequence[Entry], patients: Sequence[str | None]) -> list[Entry]:
@@ -146,9 +131,9 @@ def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> 
     for entry in track(entries, f"Reading {medium.kind.noun}s"):
         try:
             pixels, digest = medium.read(content := bytes_of(entry.content))
-            patient = dicom.patient(content) if dicom.is_dicom(content) else None
-            if isinstance(medium, Clips) and (seconds := medium.seconds_if_cut(content, pixels)):
-                notes.seconds.append(seconds)
+            patient = medium.patient(content)
+            if length := medium.length_if_cut(content, pixels):
+                notes.lengths.append(length)
         except UnreadableError as error:
             pixels, digest, patient = np.zeros(medium.shape, np.uint8), "", None
             notes.faults.append(str(error))

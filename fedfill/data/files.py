@@ -6,14 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from fedfill.errors import InputError
-from fedfill.seeds import derive_seed
+from fsspec.implementations.local import LocalFileSystem
+
+from fedfill.base.errors import InputError
+from fedfill.base.seeds import derive_seed
 from fedfill.storage.s3 import PREFIX
 from fedfill.storage.store import default_s3
 
 MAX_FILE_BYTES = 500 * 10**6  # of an image, a clip or a list
 LITTER = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
+LOCAL = LocalFileSystem()
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +30,15 @@ class File:
     @classmethod
     def at(cls, url: str) -> "File | None":
         """None for a folder, and where there is nothing."""
-        if not url.startswith(PREFIX):
-            return _local(url) if Path(url).is_file() else None
-        if not url.removeprefix(PREFIX).partition("/")[2]:
-            return None
+        if url.startswith(PREFIX) and "/" not in url.removeprefix(PREFIX):
+            return None  # a bucket, which a site's keys may not ask about
         try:
-            about = default_s3().request(default_s3().files.info, url.removeprefix(PREFIX))
-        except FileNotFoundError:
+            about = _ask("info", url)
+        except OSError:
             return None
-        return _remote(about) if about["type"] == "file" else None
+        if about["type"] != "file":
+            return None
+        return _remote(about) if url.startswith(PREFIX) else _local(url)
 
     @property
     def suffix(self) -> str:
@@ -45,9 +49,7 @@ class File:
         return posixpath.splitext(posixpath.basename(self.url))[0]
 
     def size(self) -> int:
-        if self.url.startswith(PREFIX):
-            return default_s3().request(default_s3().files.size, self.url.removeprefix(PREFIX))
-        return Path(self.url).stat().st_size
+        return _ask("size", self.url)
 
     def read_bytes(self) -> bytes:
         """Anything but the whole file is an OSError."""
@@ -66,17 +68,12 @@ class File:
         if not self.url.startswith(PREFIX):
             yield Path(self.url)
             return
-        copy = folder / "download"
-        default_s3().request(default_s3().files.get_file, self.url[len(PREFIX) :], lpath=str(copy))
+        _ask("get_file", self.url, lpath=str(copy := folder / "download"))
         yield copy
         copy.unlink()
 
     def start(self, count: int) -> bytes:
-        if self.url.startswith(PREFIX):
-            path = self.url.removeprefix(PREFIX)
-            return default_s3().request(default_s3().files.cat_file, path, start=0, end=count)
-        with Path(self.url).open("rb") as stream:
-            return stream.read(count)
+        return _ask("cat_file", self.url, start=0, end=count)
 
 
 def locate(source: str) -> str:
@@ -93,7 +90,7 @@ def files_in(folder: str) -> list[File]:
     try:
         if not folder.startswith(PREFIX):
             return [_local(item.path) for item in os.scandir(folder) if item.is_file()]
-        found = default_s3().request(default_s3().files.ls, folder[len(PREFIX) :], detail=True)
+        found = _ask("ls", folder, detail=True)
     except (OSError, ValueError):
         return []
     return [_remote(about) for about in found if about["type"] == "file"]
@@ -107,7 +104,7 @@ def files_below(folder: str) -> list[File]:
         return list(_walk(folder, frozenset()))
     root = folder.removeprefix(PREFIX)
     try:
-        found = default_s3().request(default_s3().files.find, root, detail=True)
+        found = _ask("find", folder, detail=True)
     except FileNotFoundError:
         found = {}
     if not found:
@@ -120,7 +117,16 @@ def files_below(folder: str) -> list[File]:
     ]
 
 
+def _ask(action: str, url: str, **options: Any) -> Any:
+    """Call one of fsspec's methods. On S3 it sits out an outage."""
+    if not url.startswith(PREFIX):
+        return getattr(LOCAL, action)(url, **options)
+    s3 = default_s3()
+    return s3.request(getattr(s3.files, action), url.removeprefix(PREFIX), **options)
+
+
 def _walk(folder: str, above: frozenset[Path]) -> Iterator[File]:
+    """fsspec's own walk follows no link, and would not notice a linked file change."""
     if (real := Path(folder).resolve()) in above:
         return
     for item in sorted(os.scandir(folder), key=lambda item: item.name):

@@ -4,30 +4,16 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from fedfill.data import dicom
+from fedfill.base.errors import InputError, bullets
 from fedfill.data.entry import NO_DOMAIN, Entry
 from fedfill.data.files import File
-from fedfill.data.kinds import IMAGE, Kind, WrongKindError
-from fedfill.errors import InputError, bullets
+from fedfill.data.modality import Modality, WrongKindError
 
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
-def is_of(kind: Kind, file: File) -> bool:
-    """Scanners often name their files by a number alone."""
-    if file.suffix in kind.suffixes:
-        return True
-    unnamed = not file.suffix or file.suffix[1:].isdigit()
-    if kind != IMAGE or not unnamed or file.stem.upper() == "DICOMDIR":
-        return False
-    try:
-        return dicom.is_dicom(file.start(dicom.HEADER_BYTES))
-    except OSError:
-        return True  # so that it is named among the unreadable
-
-
-def read_folders(root: str, files: Sequence[File], kind: Kind) -> list[Entry]:
-    if not (files := [file for file in files if is_of(kind, file)]):
+def read_folders(root: str, files: Sequence[File], kind: Modality) -> list[Entry]:
+    if not (files := [file for file in files if kind.holds(file)]):
         raise WrongKindError(f"{root} holds no {kind.name} files ({kind.formats}).")
 
     def place(file: File) -> list[str]:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from fedfill.base.errors import InputError
 from fedfill.data.files import File
-from fedfill.errors import InputError
 
 HUB_PREFIX = "hub:"
 

@@ -5,15 +5,13 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 
+from fedfill.base.errors import InputError
 from fedfill.data.entry import NO_DOMAIN, Entry
 from fedfill.data.files import File, files_in
-from fedfill.data.folders import is_of
-from fedfill.data.kinds import Kind, WrongKindError
+from fedfill.data.modality import Modality, WrongKindError
 from fedfill.data.tables import csv_rows
-from fedfill.errors import InputError
 from fedfill.storage.s3 import PREFIX
 
-SUFFIXES = (".csv", ".tsv")
 COLUMNS = {
     "file": ("path", "file", "file_name", "filename", "file_path", "filepath", "image", "audio"),
     "label": ("label", "class"),
@@ -22,7 +20,7 @@ COLUMNS = {
 }
 
 
-def read_list(table: File, kind: Kind) -> list[Entry]:
+def read_list(table: File, kind: Modality) -> list[Entry]:
     entries: dict[str, Entry] = {}
     suits = False
     for where, file, cells in _rows(table, needed=2):
@@ -32,7 +30,7 @@ def read_list(table: File, kind: Kind) -> list[Entry]:
             raise InputError(
                 f"{where} lists {file.url} again, with another label, domain or group."
             )
-        suits = suits or is_of(kind, file)
+        suits = suits or kind.holds(file)
     if entries and not suits:
         raise WrongKindError(f"{table.url} lists no {kind.name} files ({kind.formats}).")
     return list(entries.values())

@@ -10,12 +10,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fedfill.base.errors import InputError
+from fedfill.base.progress import track
 from fedfill.data import disk_cache
 from fedfill.data.entry import NO_DOMAIN, Entry, bytes_of
 from fedfill.data.files import File, absolute
-from fedfill.data.kinds import IMAGE, Kind, WrongKindError
-from fedfill.errors import InputError
-from fedfill.progress import track
+from fedfill.data.modality import Modality, WrongKindError
 
 FILE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 LABEL_COLUMNS = ("label", "labels", "fine_label")
@@ -35,12 +35,12 @@ class Cell:
         return self.column[self.row].as_py() or b""
 
 
-def read_parquet(shards: Sequence[File], kind: Kind) -> list[Entry]:
+def read_parquet(shards: Sequence[File], kind: Modality) -> list[Entry]:
     is_large = sum(shard.size() for shard in shards) > disk_cache.MOST_BYTES_IN_MEMORY
     return [entry for shard in shards for entry in _entries(shard, kind, is_large)]
 
 
-def write_parquet(entries: Iterable[Entry], path: Path, kind: Kind = IMAGE) -> None:
+def write_parquet(entries: Iterable[Entry], path: Path, kind: Modality) -> None:
     entries = list(entries)
     names = ["label", "domain", *(["group"] if any(entry.group for entry in entries) else [])]
     columns = [(kind.name, FILE_TYPE), *((name, pa.string()) for name in names)]
@@ -54,7 +54,7 @@ def write_parquet(entries: Iterable[Entry], path: Path, kind: Kind = IMAGE) -> N
             writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
-def _entries(file: File, kind: Kind, mapped: bool) -> list[Entry]:
+def _entries(file: File, kind: Modality, mapped: bool) -> list[Entry]:
     if not mapped:
         disk_cache.forget(absolute(file.url), UNPACKED)
     try:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from fedfill.base.errors import InputError
+from fedfill.base.seeds import derive_seed
 from fedfill.data.holdings import Holdings
-from fedfill.errors import InputError
-from fedfill.seeds import derive_seed
 from fedfill.settings.federation import ClientSettings
 
 MAX_REDRAWS = 200

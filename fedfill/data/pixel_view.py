@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedfill.data.images import Pixels
-
+Pixels = NDArray[np.uint8]
 Rows = NDArray[np.int64]
 
 

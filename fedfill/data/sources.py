@@ -4,20 +4,19 @@ import unicodedata
 from dataclasses import replace
 from functools import cache
 
-from fedfill.data import lists
+from fedfill.base.errors import InputError
+from fedfill.data import lists, tables
 from fedfill.data.entry import Entry
 from fedfill.data.files import File, files_below, locate
 from fedfill.data.folders import read_folders
 from fedfill.data.hub import HUB_PREFIX, download_shards
-from fedfill.data.kinds import AUDIO, IMAGE, TEXT, Kind, WrongKindError
+from fedfill.data.modality import Modality, WrongKindError
 from fedfill.data.parquet import read_parquet
-from fedfill.errors import InputError
 
-DEMO_DIGITS = "demo:digits"
-DEMO_SPEECH = "demo:speech"
+DEMO_PREFIX = "demo:"
 
 
-def list_entries(source: str, kind: Kind = IMAGE) -> list[Entry]:
+def list_entries(source: str, kind: Modality) -> list[Entry]:
     entries = _read(source, kind)
     if not entries:
         raise InputError(f"{source} holds no {kind.noun}s.")
@@ -33,23 +32,17 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def _read(source: str, kind: Kind) -> list[Entry]:
-    if {DEMO_DIGITS: IMAGE, DEMO_SPEECH: AUDIO}.get(source, kind) != kind:
+def _read(source: str, kind: Modality) -> list[Entry]:
+    if source in kind.demos:
+        return kind.demos[source]()
+    if source.startswith(DEMO_PREFIX):
         raise WrongKindError(f"{source} holds no {kind.noun}s. Change data.train or data.kind.")
-    if source == DEMO_SPEECH:
-        from fedfill.data.spoken_digits import spoken_digits
-
-        return spoken_digits()
-    if source == DEMO_DIGITS:
-        from fedfill.data.digits import handwritten_digits
-
-        return handwritten_digits()
     if source.startswith(HUB_PREFIX):
         return read_parquet(download_shards(source), kind)
     if file := File.at(place := locate(source)):
-        if file.suffix in lists.SUFFIXES:
+        if file.suffix in tables.CSV_SUFFIXES:
             return lists.read_list(file, kind)
-        if file.suffix in TEXT.suffixes:
+        if file.suffix in tables.JSON_SUFFIXES:
             raise WrongKindError(f"{source} is no list of {kind.noun}s.")
         if file.suffix in (".xls", ".xlsx", ".ods"):
             raise InputError(f'{source} is a workbook. Save its list as "CSV UTF-8".')

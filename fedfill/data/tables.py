@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from fedfill.base.errors import InputError
 from fedfill.data.files import File
-from fedfill.data.kinds import WrongKindError
-from fedfill.errors import InputError
+from fedfill.data.modality import WrongKindError
 
-SEPARATORS = ",;\t|"
+CSV_SUFFIXES, JSON_SUFFIXES = {".csv", ".tsv"}, {".json", ".jsonl"}
+SEPARATORS = "\t;|,"
 
 # What each column may be called. The first so many are `needed`, and any others optional.
 Columns = Mapping[str, Sequence[str]]
@@ -32,12 +33,12 @@ def text_of(file: File) -> str:
 def csv_rows(file: File, columns: Columns, needed: int = 2) -> Iterator[Row]:
     text = re.sub(r'\A\s*"?sep=.?"?[\r\n]+', "", text_of(file))  # Excel's hint
     first = next((line for line in text.splitlines() if line.strip(f"{SEPARATORS} ")), "")
-    lines = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=max(SEPARATORS, key=first.count),
-        skipinitialspace=True,
-        strict=True,
-    )
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(SEPARATORS, key=first.count, reverse=True)  # if a name holds another
+    # The comma is for a list of one column.
+    delimiter = sniffer.sniff(f"{first[:1000]},", SEPARATORS).delimiter
+    stream = io.StringIO(text, newline="")
+    lines = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         filled = (cells for cells in lines if any(map(str.strip, cells)))
         header = next(filled, [])

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import median
 
+from fedfill.base.errors import InputError
 from fedfill.data.entry import NO_DOMAIN, Entry, patient_key
 from fedfill.data.files import File, locate
-from fedfill.errors import InputError
 from fedfill.settings.data import UpperFolders
 
 MANY_FOLDERS = 10

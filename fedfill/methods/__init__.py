@@ -1,1 +1,1 @@
-"""The methods, as plain functions over explicit state."""
+"""The methods. Each is a package with a `METHOD`; docs/extending.md shows how to write one."""

@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-from fedfill.curation.copies import COPIES_FOLDER, is_copy, write_copy
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill.report.overwriting import PAGE_MARK, refuse, require_ours
 from fedfill.report.page import render, write_private_report
-from fedfill.report.results import HEADLINE, OWN_FIGURES, Result
+from fedfill.report.results import HEADLINE, Result
 from fedfill.report.spreadsheet import as_csv
-from fedfill.storage.damage import require_intact
-from fedfill.storage.run_folder import REPORT_FILE, RUN_FILE, RunFolder
+from fedfill.runs.copies import COPIES_FOLDER, is_copy, write_copy
+from fedfill.runs.damage import require_intact
+from fedfill.runs.run_folder import REPORT_FILE, RUN_FILE, RunFolder
 from fedfill.storage.store import Store
 
 
@@ -35,7 +35,7 @@ def write_comparison(run: str, baselines: Sequence[str], out: Path) -> list[Resu
     _require_room(target := Store.at(out))
     write_private_report(results[-1])
     target.write(REPORT_FILE, render(results[-1], results[:-1]).encode())
-    keys = (*HEADLINE, *OWN_FIGURES)
+    keys = (*HEADLINE, *(figure.key for each in results for figure in each.figures))
     metrics = {r.name: {key: r.summary[key] for key in keys if key in r.summary} for r in results}
     target.write("metrics.json", json.dumps(metrics, indent=1).encode())
     curves = zip_longest(*(result.summary["accuracy_by_round"] for result in results))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from fedfill.data.images import to_pixels
-from fedfill.pool.samples import SampleKey, read_samples
-from fedfill.storage.run_folder import RunFolder
+from fedfill.modalities.image.decoding import to_pixels
+from fedfill.runs.pool.samples import SampleKey, read_samples
+from fedfill.runs.run_folder import RunFolder
 
 ROWS, SIDE, GAP = 6, 64, 2
 

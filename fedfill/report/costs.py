@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from fedfill.methods.generation.records import Details
-from fedfill.methods.generation.spending import spending_by_round
-from fedfill.storage.run_folder import RunFolder
+from fedfill.engine.generation.spending import spending_by_round
+from fedfill.engine.method import presentations
+from fedfill.runs.pool.generation import Generated
+from fedfill.runs.run_folder import RunFolder
 
 COSTS_FILE = "costs.csv"
-# The Flick paper's parts of the time that synthetic data adds, and the steps that count as each.
-# Its sixth, the extra local training, is a share of the step `train`.
+# The parts of the time that synthetic data adds, and the steps that count as each.
+# Methods name those of fine-tuning. The extra local training is a share of the step `train`.
 TIME_PARTS = {
     "summary": ("summarise",),
     "llm": ("prompt",),
     "retrieval": ("retrieve",),
     "generation": ("generate",),
-    "fine_tuning": ("decide", "fine-tune", "warm start", "probe", "rehearse", "judge"),
 }
 PEAKS = ("peak_memory", "peak_gpu_memory")
 
@@ -24,15 +24,17 @@ Row = dict[str, float | None]
 def cost_ledger(folder: RunFolder) -> list[Row]:
     settings, rows, paid = folder.settings(), [], 0.0
     spending = spending_by_round(folder, 1)
+    tuning = [step for each in presentations(settings) for step in each.fine_tuning_steps]
+    parts = TIME_PARTS | {"fine_tuning": tuple(tuning)}
     for each in folder.manifests():
-        details, steps = Details.model_validate(each.details), each.seconds_by_step
+        details, steps = Generated.model_validate(each.details), each.seconds_by_step
         fees = spending[each.round].money(settings) - paid
         paid += fees
         row: Row = {
             "round": each.round,
             "seconds": each.seconds,
             "seconds_extra_training": steps.get("train", 0) * each.synthetic_share,
-            **{f"seconds_{p}": sum(steps.get(s, 0) for s in own) for p, own in TIME_PARTS.items()},
+            **{f"seconds_{p}": sum(steps.get(s, 0) for s in own) for p, own in parts.items()},
             **each.model_dump(include={"bytes_down", "bytes_up", *PEAKS}),
             "input_tokens": details.writing.input_tokens,
             "output_tokens": details.writing.output_tokens,

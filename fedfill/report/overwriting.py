@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill.storage.store import Store
 
 PAGE_MARK = b"<title>fedfill: "

@@ -4,22 +4,23 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from fedfill.curation.redaction import Redaction
-from fedfill.methods.hpfl.figures import TITLES
+from fedfill.engine.presentation import percent
 from fedfill.report.chart import accuracy_chart, as_svg
 from fedfill.report.costs import COSTS_FILE, cost_ledger, total
-from fedfill.report.group_view import GroupView
-from fedfill.report.pool_view import PoolView
-from fedfill.report.progress_lines import percent, round_notes
-from fedfill.report.prompt_view import PromptView
+from fedfill.report.progress_lines import round_notes
 from fedfill.report.results import Result
 from fedfill.report.spreadsheet import as_csv
-from fedfill.schedule.stints import read_stints
+from fedfill.report.stories import read_stories
+from fedfill.runs.redaction import Redaction
+from fedfill.runs.run_folder import INSPECTION_FOLDER, REPORT_FILE, RunFolder
+from fedfill.runs.stints import read_stints
 from fedfill.settings.sharing import WITHHELD
-from fedfill.storage.run_folder import INSPECTION_FOLDER, REPORT_FILE, RunFolder
 
 MAX_TABLE_SIDE = 100  # clients or classes; the JSON files have them all
 PRIVATE_REPORT = f"{INSPECTION_FOLDER}/private-report.html"  # where no push looks
@@ -40,8 +41,8 @@ TEMPLATES.globals["WITHHELD"] = WITHHELD
 def render(subject: Result, baselines: Sequence[Result]) -> str:
     """Without what the run's owner has not agreed to share."""
     redaction = Redaction.of(subject.folder)
-    view = redaction.view(subject.folder)
-    return _render(replace(subject, folder=view, summary=view.summary()), baselines, None)
+    shared = Result.read(redaction.view(subject.folder))
+    return _render(replace(shared, name=subject.name), baselines, None)
 
 
 def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str] | None) -> str:
@@ -49,18 +50,17 @@ def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str]
     folder = subject.folder
     settings, record, manifests = folder.settings(), folder.record(), folder.manifests()
     curves = {each.name: each.summary["accuracy_by_round"] for each in (*baselines, subject)}
-    holdings, drawn = folder.holdings(), PoolView.read(folder) if settings.generates else None
+    holdings = folder.holdings()
     seconds: Counter[str] = Counter()
     for manifest in manifests:
         seconds.update(manifest.seconds_by_step)
-    is_text = settings.method == "fedtextgrad"
-    return TEMPLATES.get_template("system_prompt.html" if is_text else "report.html").render(
-        prompts=PromptView.read(folder) if is_text else None,
-        groups=GroupView.read(folder) if settings.method == "fedmgp" else None,
+    values = dict[str, Any](
+        name=subject.name,
+        summary=subject.summary,
         subject=subject,
         key=key,
         baselines=baselines,
-        best=max(baselines, key=lambda result: result.summary["accuracy"] or 0, default=None),
+        strongest=max(baselines, key=lambda result: result.summary["accuracy"] or 0, default=None),
         chart=as_svg(accuracy_chart(curves, f"{subject.rounds_scored_on} accuracy")),
         stints=read_stints(folder),
         settings=settings,
@@ -72,14 +72,26 @@ def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str]
         notes=subject.notes() + [note for each in manifests for note in round_notes(each)],
         seconds=seconds.most_common(),
         costs=total(cost_ledger(folder)),
-        plug_ins=subject.plug_ins,
-        plug_in_titles=TITLES,
-        drawn=drawn,
-        flick=drawn if settings.method == "flick" else None,
-        warm=drawn and drawn.rounds[0].warm_start,
-        kept=drawn
-        and Counter(r.rehearsal_kept for r in drawn.rounds if r.rehearsal_kept is not None),
+        stories=read_stories(folder) if "prompts_by_template" in subject.summary else None,
     )
+    for each in subject.presentations:
+        values |= each.view(folder)
+    return _stacked([each.template for each in subject.presentations if each.template], values)
+
+
+def _stacked(templates: Sequence[Path], values: dict[str, Any]) -> str:
+    """The page, as if each of these extended the one before it."""
+    page = TEMPLATES.get_template("report.html")
+    context = page.new_context(values)
+    for path in templates:
+        for name, block in _compiled(path).blocks.items():
+            context.blocks.setdefault(name, []).insert(0, block)
+    return "".join(page.root_render_func(context))
+
+
+@cache
+def _compiled(path: Path) -> Template:
+    return TEMPLATES.from_string(path.read_text(encoding="utf-8"))
 
 
 def write_report(folder: RunFolder) -> None:

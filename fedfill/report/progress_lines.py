@@ -2,15 +2,15 @@
 
 import logging
 
-from fedfill.methods.generation.records import Details
-from fedfill.storage.records import RoundRecord
-from fedfill.storage.run_folder import RunFolder
+from fedfill.engine.method import presentations
+from fedfill.engine.presentation import percent
+from fedfill.modalities.registry import MODALITIES
+from fedfill.runs.pool.generation import Generated
+from fedfill.runs.records import RoundRecord
+from fedfill.runs.run_folder import RunFolder
+from fedfill.settings import Settings
 
 logger = logging.getLogger(__name__)
-
-
-def percent(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.1%}"
 
 
 def log_start(folder: RunFolder, done: int, rounds: int) -> None:
@@ -20,13 +20,14 @@ def log_start(folder: RunFolder, done: int, rounds: int) -> None:
         logger.info("Resuming %s after round %d.", folder.url, done)
 
 
-def log_round(manifest: RoundRecord, rounds: int, noun: str) -> None:
+def log_round(manifest: RoundRecord, settings: Settings) -> None:
+    rounds, own = settings.rounds, presentations(settings)
     parts = [
         f"round {manifest.round:{len(str(rounds))}}/{rounds}",
         f"accuracy {percent(manifest.accuracy):>6}",
         f"{manifest.seconds:5.1f} s",
     ]
-    details = Details.model_validate(manifest.details)
+    details = Generated.model_validate(manifest.details)
     if "supply" in manifest.details:
         supply = details.supply
         parts.append(f"drew {len(supply.drawn(manifest.round)):2}")
@@ -36,15 +37,12 @@ def log_round(manifest: RoundRecord, rounds: int, noun: str) -> None:
             parts.append(f"{details.writing.by_template} prompts from the template")
         if short := supply.by_prompt.count(None):
             parts.append(f"{short} images short")
-    if merging := manifest.details.get("merging"):
-        steps = [step for own in manifest.details["steps"].values() for step in own]
-        parts += [f"kept {steps.count('accepted')} of {len(steps)} rewrites", f"merge: {merging}"]
-    if details.rehearsal_kept is not None:
-        parts.append(f"kept {details.rehearsal_kept:4.0%} of the rehearsal")
+    parts += [part for each in own for part in each.progress(manifest)]
     if withdrawn := manifest.pool.withdrawn:
         parts.append(f"{len(withdrawn)} withdrawn")
-    if details.warm_start:
-        logger.info(details.warm_start.in_words(noun))
+    noun = MODALITIES[settings.data.kind].noun
+    for line in (line for each in own for line in each.news(manifest, noun)):
+        logger.info(line)
     logger.info("  ".join(parts))
     for note in _left_out(manifest):  # incidents were logged as they happened
         logger.warning(note)

@@ -6,8 +6,8 @@ from typing import Self
 
 from PIL import Image
 
-from fedfill.data.images import to_png
-from fedfill.pool.samples import Sample
+from fedfill.modalities.image.decoding import to_png
+from fedfill.runs.pool.samples import Sample
 
 THUMBNAIL_PIXELS = 96
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedfill.settings.section import Fraction, Section, Text
+from fedfill.settings.section import Fraction, Role, Section, Text
 
 KindName = Literal["image", "audio", "text"]
 UpperFolders = Literal["patients", "sites"]
@@ -12,20 +12,20 @@ UpperFolders = Literal["patients", "sites"]
 
 class DataSettings(Section):
     kind: KindName = "image"
-    """What the data is. Settings that speak of images hold for clips and questions too."""
-    train: Text | None = None
-    """Folders, a CSV list or Parquet, here or on S3; `hub:NAME:SPLIT`; or a `demo:` set."""
-    test: Text | None = None
-    """Test data in the same forms. Without it, a simulation sets `test_fraction` aside."""
-    upper_folders: UpperFolders | None = None
-    """What the folders above the class folders are. It is needed where they may be patients."""
+    """Or `audio`, or `text`. Settings that speak of images hold for those too."""
+    train: Annotated[Text | None, Role.MAY_CHANGE | Role.LOCAL | Role.SOURCE] = None
+    """The training data: folders, a CSV list, Parquet or `hub:NAME:SPLIT`."""
+    test: Annotated[Text | None, Role.MAY_CHANGE | Role.LOCAL | Role.SOURCE] = None
+    """The test data, in the same forms."""
+    upper_folders: Annotated[UpperFolders | None, Role.MAY_CHANGE | Role.LOCAL] = None
+    """Whether the folders above the classes are `patients` or `sites`."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """Share of `train` that serves as test data when `test` is not given."""
+    """Share of `train` that a simulation tests on, without `test`."""
     validation_fraction: Fraction = 0.1
     """Share of its images that each client holds back from training."""
-    classes: dict[str, Text | None] = {}  # noqa: RUF012  (pydantic copies it)
+    classes: Annotated[dict[str, Text | None], Role.LOCAL] = {}
     """Class names in the order wanted, each with an optional description for the prompts."""
     commonest_classes: Annotated[int, Field(ge=2)] | None = None
     """In a simulation, keep only this many classes: those with the most training images."""
     skip_unreadable: bool = False
-    """Leave out and count images that cannot be read, instead of refusing to start."""
+    """Leave out unreadable images, instead of refusing to start."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedfill.settings.section import Address, Count, Fraction, Positive, Section, Share
+from fedfill.settings.section import Address, Count, Fraction, Positive, Role, Section, Share
 
 Metric = Literal["accuracy", "balanced_accuracy", "mean_site_accuracy", "worst_site_accuracy"]
 
@@ -14,10 +14,10 @@ class ClientSettings(Section):
     """Simulated clients. The `natural` partition and real sites ignore it."""
     per_round: Count = 4
     """Clients that train in each round."""
-    quorum: Count | None = None
+    quorum: Annotated[Count | None, Role.MAY_CHANGE] = None
     """Fewest usable updates in a round. Without it, a majority of real sites, or one simulated."""
     partition: Literal["iid", "dirichlet", "classes", "natural"] = "dirichlet"
-    """How images are dealt to clients. `natural` makes one client of each domain."""
+    """How images are dealt to clients."""
     alpha: Positive = 0.1
     """Concentration of the `dirichlet` partition. Smaller is more skewed."""
     classes_each: Count = 2
@@ -47,10 +47,10 @@ class ClientSettings(Section):
 
 
 class SiteSettings(Section):
-    exchange: Address | None = None
+    exchange: Annotated[Address | None, Role.OWN] = None
     """The `s3://BUCKET/FOLDER` where real sites listen. Without it, clients are simulated."""
     deadline: Positive = 3600
-    """Seconds that a site has for each step, after which the round goes on without it."""
+    """Seconds that a site has for each step."""
     silence: Annotated[float, Field(ge=5)] = 60
     """Seconds without a heartbeat after which a site counts as down."""
     patience: Positive = 3600

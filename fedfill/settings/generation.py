@@ -4,15 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedfill.hosts import host_of
+from fedfill.base.hosts import host_of
 from fedfill.settings.section import (
     Address,
     Count,
     ImportPath,
     NonNegative,
     Positive,
+    Role,
     Section,
-    Share,
     Text,
     Url,
 )
@@ -20,48 +20,21 @@ from fedfill.settings.section import (
 OPENAI_URL, OPENAI_KEY = "https://api.openai.com/v1", "OPENAI_API_KEY"
 
 
-class FlickSettings(Section):
-    images_per_class: Annotated[int, Field(ge=1, le=100)] = 5
-    """Prompts, and so images, for each weak class in a round (the paper's G)."""
-    pool_per_class: Count = 25
-    """Most images of a class in the pool. The oldest leave first."""
-    accuracy_threshold: Share = 0.9
-    """A client is weak on a class where its accuracy on the pool is below this (T_v)."""
-    retrieval_threshold: Share = 0.8
-    """Cosine between prompts from which a pool image is reused (T_s)."""
-    captions: bool = True
-    """Ask clients for captions. Without them, prompts come from class names alone."""
-    caption_choice: Literal["loss", "random"] = "loss"
-    """How a client picks the image of each class to caption."""
-    commonsense: bool = True
-    """Have the language model write prompts. Without it, they are captions with a new subject."""
-    retrieve: bool = True
-    """Reuse pool images."""
-    compensate: bool = True
-    """Send images to the clients that are weak on their class."""
-    fine_tune: bool = True
-    """Fine-tune the aggregated model on the pool."""
-    fine_tune_steps: Count = 5
-    """Full-batch Adam steps on the head, and then as many on all weights."""
-    head_learning_rate: Positive = 1e-3
-    """Adam's rate for the head."""
-    full_learning_rate: Positive = 1e-4
-    """Adam's rate for all weights."""
-
-
 class CaptionerSettings(Section):
-    model: Text = "Salesforce/blip-image-captioning-large"
-    """A transformers image-to-text model: Hub id or folder."""
+    model: Annotated[Text, Role.LOCAL] = "Salesforce/blip-image-captioning-large"
+    """A transformers image-to-text model."""
     max_tokens: Annotated[int, Field(ge=1, le=256)] = 30
     """Longest caption."""
 
 
 class EndpointSettings(Section):
-    base_url: Url | None = None
+    base_url: Annotated[Url | None, Role.MAY_CHANGE | Role.OWN] = None
     """The endpoint, which `openai` needs: `https://api.openai.com/v1`, or a compatible one."""
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = OPENAI_KEY
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$"), Role.NO_EFFECT | Role.OWN] = (
+        OPENAI_KEY
+    )
     """The environment variable that holds the key. `OPENAI_API_KEY` goes to OpenAI alone."""
-    timeout: Positive = 120
+    timeout: Annotated[Positive, Role.MAY_CHANGE] = 120
     """Seconds to wait for a reply."""
 
     @property
@@ -71,34 +44,34 @@ class EndpointSettings(Section):
 
 class PromptSettings(EndpointSettings):
     writer: Literal["openai", "transformers", "template"] = "openai"
-    """Who writes prompts: an endpoint, a local chat model, or the template alone."""
+    """An `openai` endpoint, a local `transformers` chat model, or the `template` alone."""
     model: Text = "gpt-4o-mini"
-    """The endpoint's model name, or a Hub id or folder for `transformers`."""
+    """The endpoint's model, or the local one."""
     template: Annotated[str, Field(pattern=r"\{subject\}")] = "a photo of a {subject}"
-    """Also stands in for prompts that the language model fails to write."""
+    """The prompt where no language model writes one."""
     attempts: Annotated[int, Field(ge=1, le=10)] = 3
     """Tries for a prompt before the template stands in."""
     max_tokens: Count = 60
     """Tokens allowed per prompt."""
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.7
     """Sampling temperature."""
-    price_per_million_tokens: NonNegative | None = None
-    """Your price for output tokens. Input tokens are counted at it too."""
+    price_per_million_tokens: Annotated[NonNegative | None, Role.MAY_CHANGE] = None
+    """Your price for output tokens, and so for input."""
 
 
 class EmbedderSettings(Section):
     model: Text = "sentence-transformers/all-MiniLM-L6-v2"
-    """A sentence-transformers model: Hub id or folder."""
+    """A sentence-transformers model, which compares prompts."""
 
 
 class GeneratorSettings(EndpointSettings):
     backend: Literal["diffusers", "openai", "piper"] = "diffusers"
-    """What draws the images, unless `gallery` is set. `piper` speaks the prompts."""
+    """What draws, unless `gallery` is set: `diffusers`, `openai`, or for speech `piper`."""
     model: Text = "stable-diffusion-v1-5/stable-diffusion-v1-5"
-    """A diffusers pipeline (Hub id or folder), or the endpoint's image model."""
-    gallery: Text | None = None
-    """Ready images, in any form that `data.train` takes, to hand out instead of drawing."""
-    code: ImportPath | None = None
+    """A diffusers pipeline, or the endpoint's image model."""
+    gallery: Annotated[Text | None, Role.MAY_CHANGE | Role.SOURCE] = None
+    """Ready images, laid out like `data.train`, to use instead of drawing."""
+    code: Annotated[ImportPath | None, Role.OWN] = None
     """Your own generator, as `MODULE:FUNCTION`, in place of `backend`."""
     steps: Count = 30
     """Denoising steps."""
@@ -108,15 +81,15 @@ class GeneratorSettings(EndpointSettings):
     """Side of the drawn square in pixels. Without it, the model's own."""
     seconds: Annotated[float, Field(ge=0.01, le=30)] = 5.0
     """Length of a sound from a text-to-audio pipeline."""
-    batch_size: Count | Literal["auto"] = "auto"
+    batch_size: Annotated[Count | Literal["auto"], Role.MAY_CHANGE] = "auto"
     """Images drawn at once. `auto` is 8, or on CUDA 64. It is halved until it fits in memory."""
     attempts: Annotated[int, Field(ge=1, le=10)] = 3
     """Tries for an image that comes back blank, filtered or broken."""
-    price_per_image: NonNegative | None = None
+    price_per_image: Annotated[NonNegative | None, Role.MAY_CHANGE] = None
     """Your price for an image."""
-    queue: Address | None = None
-    """The `s3://BUCKET/FOLDER` where `fedfill worker`s listen. Without it, this machine draws."""
-    concurrency: Count = 1
+    queue: Annotated[Address | None, Role.MAY_CHANGE | Role.OWN] = None
+    """The `s3://BUCKET/FOLDER` where `fedfill worker`s listen."""
+    concurrency: Annotated[Count, Role.NO_EFFECT] = 1
     """Most batches that a run has with its workers at once."""
 
     def batch_on(self, device_type: str) -> int:
@@ -126,7 +99,7 @@ class GeneratorSettings(EndpointSettings):
 
 class BudgetSettings(Section):
     max_images: Annotated[int, Field(ge=0)] | None = None
-    """Most images to ask the generator for, failed ones included. Training goes on after that."""
+    """Most images to ask the generator for, failed ones included."""
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     """Most tokens for the language model to read and write."""
     max_money: NonNegative | None = None
@@ -137,4 +110,4 @@ class BudgetSettings(Section):
 
 class ScorerSettings(Section):
     model: Text = "openai/clip-vit-base-patch16"
-    """A transformers CLIP model, for audits and the pool browser: Hub id or folder."""
+    """A transformers CLIP model, for audits and the pool browser."""

@@ -2,28 +2,22 @@
 
 from collections.abc import Callable
 
-from fedfill.errors import InputError, bullets
-from fedfill.settings.layers import fields, flatten
+from fedfill.base.errors import InputError, bullets
 from fedfill.settings.schema import Settings
-
-# Addresses, keys' names, code and consent.
-NEVER_INHERITED = {
-    "prompts.base_url", "prompts.api_key_env", "generator.base_url", "generator.api_key_env",
-    "generator.queue", "generator.code", "model.code", "sites.exchange", "dask.address",
-    "history.remote", "history.endpoint_url", "history.git", "sharing.captions", "sharing.names",
-}  # fmt: skip
-SOURCES = {"data.train", "data.test", "generator.gallery"}
+from fedfill.settings.section import Role
+from fedfill.settings.whole import base_of, fields, keys_with, value_of
 
 
 def forked(parent: Settings, resolve: Callable[[Settings], Settings]) -> Settings:
     """`resolve` lays the user's own settings over those that it is given."""
-    stored, defaults = flatten(parent.model_dump()), {key: f.default for key, f in fields()}
-    foreign = NEVER_INHERITED | {key for key in SOURCES if "://" in (stored[key] or "")}
-    withheld = {key: stored[key] for key in sorted(foreign) if stored[key] != defaults[key]}
-    base = parent
+    stored = {key: value_of(parent, key) for key in fields()}
+    remote = {key for key in keys_with(Role.SOURCE) if "://" in (stored[key] or "")}
+    foreign = sorted(keys_with(Role.OWN) | remote)
+    withheld = {key: stored[key] for key in foreign if stored[key] != fields()[key].default}
+    base = parent.model_copy(update={"method": base_of(parent.method)})
     for key in withheld:
         section, name = key.split(".")
-        cleared = getattr(base, section).model_copy(update={name: defaults[key]})
+        cleared = getattr(base, section).model_copy(update={name: fields()[key].default})
         base = base.model_copy(update={section: cleared})
     hints = {key: f"--set {key}={value}" for key, value in withheld.items()}
     try:
@@ -34,8 +28,7 @@ def forked(parent: Settings, resolve: Callable[[Settings], Settings]) -> Setting
     needed = {"model.code", "data.test"}
     needed |= {"generator.code", "generator.gallery"} if settings.generates else set()
     needed |= {"sites.exchange"} if settings.data.train == parent.data.train else set()
-    now = flatten(settings.model_dump())
-    if missing := [hint for key, hint in hints.items() if key in needed and now[key] is None]:
+    if missing := [hints[key] for key in hints if key in needed and not value_of(settings, key)]:
         raise InputError(_advice(missing))
     return settings
 

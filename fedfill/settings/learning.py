@@ -1,10 +1,19 @@
-"""The settings of how models learn: at clients, between them, and on synthetic images."""
+"""The settings of how models learn: at clients, and between them."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from fedfill.settings.section import Amount, Count, Fraction, NonNegative, Positive, Section, Share
+from fedfill.settings.section import (
+    Amount,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Role,
+    Section,
+    Share,
+)
 
 
 class Augmentation(Section):
@@ -36,13 +45,13 @@ class Augmentation(Section):
 
 class TrainingSettings(Section):
     epochs: Count = 5
-    """Passes over its images that a client makes in a round."""
+    """Local epochs in a round."""
     batch_size: Count = 64
     """Images per SGD step."""
     learning_rate: Positive = 0.01
     """SGD learning rate."""
     decay_rounds: Count | None = None
-    """Rounds over which that rate falls, along a cosine. Without it, the rate stays."""
+    """Rounds over which that rate falls, along a cosine."""
     final_share: Share = 0.1
     """Share of the rate that is left after `decay_rounds`."""
     momentum: Fraction = 0.9
@@ -52,20 +61,20 @@ class TrainingSettings(Section):
     weight_decay_factor: Share = 1.0
     """Each round multiplies the weight decay by this (FedNAR)."""
     clip_norm: Positive | None = None
-    """Longest gradient. Longer ones are scaled down."""
+    """Norm to which gradients are clipped."""
     clip_decay: bool = False
     """Clip the gradient and the weight decay together (FedNAR)."""
     label_smoothing: Fraction = 0.0
-    """Share of each label that is spread over all classes."""
+    """Label smoothing."""
     freeze_norm_after: Amount | None = None
     """After this round, BatchNorm trains with its running statistics instead of a batch's."""
     proximal: NonNegative = 0.0
     """Pull towards the global model (FedProx's μ)."""
-    dynamic: NonNegative = 0.0
+    dynamic: Annotated[NonNegative, Role.PROMISE] = 0.0
     """Weight of the dynamic regulariser (FedDyn's alpha)."""
-    control: Share = 0.0
+    control: Annotated[Share, Role.PROMISE] = 0.0
     """Weight of the correction by control variates. At 1 it is SCAFFOLD's."""
-    own_layers: Literal["none", "norm", "all"] = "none"
+    own_layers: Annotated[Literal["none", "norm", "all"], Role.PROMISE] = "none"
     """Where a client goes on from its own weights: `norm` is FedBN, `all` is training alone."""
     augmentation: Augmentation = Augmentation()
 
@@ -82,11 +91,11 @@ class ServerSettings(Section):
     optimiser: Literal["sgd", "adam"] = "sgd"
     """How the global parameters move towards the clients' average. `adam` is FedAdam."""
     learning_rate: Positive = 1.0
-    """`sgd` at 1 is FedAvg. `adam` needs far less, such as 0.01."""
+    """`sgd` at 1 takes the average itself. `adam` needs far less, such as 0.01."""
     momentum: Fraction = 0.0
-    """For `sgd` (FedAvgM)."""
+    """For `sgd` (Hsu, Qi and Brown, 2019)."""
     weighting: Literal["samples", "root", "equal"] = "samples"
-    """A client's weight in the average: its sample count, the square root of that, or 1."""
+    """Clients weigh by their `samples`, by the square `root` of those, or are `equal`."""
     max_count: Count | None = None
     """Highest sample count that a client is believed. Without it, 300 times the other sites'."""
     rule: Literal["mean", "median", "trimmed_mean", "krum"] = "mean"
@@ -98,8 +107,8 @@ class ServerSettings(Section):
 
 
 class TuningSettings(Section):
-    enabled: bool = False
-    """Apply this section. The `tuned` preset sets it."""
+    enabled: Annotated[bool, Role.PROMISE | Role.IDENTITY] = False
+    """Apply this section."""
     logit_adjustment: NonNegative = 1.0
     """Weight of the client's log class prior, which is added to the logits in training."""
     prior_smoothing: Positive = 1.0
@@ -112,42 +121,3 @@ class TuningSettings(Section):
     @property
     def uses_group_norm(self) -> bool:
         return self.enabled and self.group_norm
-
-
-class WarmStartSettings(Section):
-    enabled: bool = False
-    """Train on synthetic images before the first round. `gpt-fl` and `best` set it."""
-    images: Annotated[int, Field(ge=1, le=100_000, strict=True)] = 2000
-    """Images to draw, shared evenly among the classes."""
-    prompts_per_class: Annotated[int, Field(ge=1, le=200, strict=True)] = 20
-    """Prompts to ask for. The images of a class take turns among them."""
-    captions: bool = False
-    """Write the prompts from clients' captions, and not from class names alone."""
-    guidance: tuple[NonNegative, ...] = ()
-    """Guidance scales to draw at random from. Without any, `generator.guidance`."""
-    steps: Count = 1000
-    """AdamW steps, at a rate that falls along a cosine."""
-    batch_size: Count = 64
-    """Images per step, here and in rehearsals."""
-    learning_rate: Positive = 1e-4
-    """AdamW's rate at the start."""
-    weight_decay: NonNegative = 0.1
-    """AdamW's weight decay."""
-    guarded: bool = False
-    """Drop it, and all rehearsal, unless its model clearly beats chance on validation data."""
-    augmentation: Augmentation = Augmentation()
-
-
-class RehearsalSettings(Section):
-    steps: Amount = 0
-    """SGD steps that the server takes on the warm start's images in each round."""
-    learning_rate: Positive = 0.002
-    """Their rate in the first round."""
-    final_share: Share = 0.0
-    """Share of that rate, and of `client_weight`, that is left after `fade_rounds`."""
-    fade_rounds: Count = 50
-    """Rounds over which both fall, in a straight line."""
-    client_images: Amount = 0
-    """Synthetic images that go out with each round's model, for clients to mix in. None is kept."""
-    client_weight: Positive = 1.0
-    """Weight of their loss beside that of the real images, in the first round."""

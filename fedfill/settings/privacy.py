@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedfill.settings.section import Count, Section
+from fedfill.settings.section import Count, Role, Section
 
 Epsilon = Annotated[float, Field(ge=0.05, le=100)]
 Delta = Annotated[float, Field(ge=1e-12, le=0.01)]
@@ -13,16 +13,16 @@ StyleList = Annotated[tuple[Style, ...], Field(min_length=2, max_length=2000)]
 
 
 class PrivacySettings(Section):
-    captions_epsilon: Epsilon | None = None
-    """Send a noised choice among `styles` in place of captions, which are not private."""
+    captions_epsilon: Annotated[Epsilon | None, Role.PROMISE] = None
+    """Send a noised choice among `styles` in place of captions, within this ε."""
     styles: Literal["photographs", "colours"] | StyleList = "photographs"
     """The public list: `photographs`, `colours` (ink on paper), or one made without the data."""
-    weights_epsilon: Epsilon | None = None
-    """Train by DP-SGD, with GroupNorm for BatchNorm. Without it, weights are not private."""
+    weights_epsilon: Annotated[Epsilon | None, Role.PROMISE] = None
+    """Train by DP-SGD, within this ε."""
     delta: Delta = 1e-5
     """The δ of the weights. Keep it well below one over a site's number of images."""
     clip_norm: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # so that float32 holds its noise
-    """Longest gradient of one image."""
+    """Norm to which one image's gradient is clipped."""
     sample_rate: Annotated[float, Field(ge=0.001, le=1)] = 0.1
     """Chance that an image is in a step's batch. An epoch has one over this many steps."""
     planned_rounds: Count | None = None

@@ -1,6 +1,6 @@
-"""The settings as a whole. The defaults suit a user's own photographs."""
+"""The settings that all methods share. The defaults suit a user's own photographs."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
@@ -18,38 +18,32 @@ from fedfill.settings.generation import (
     CaptionerSettings,
     EmbedderSettings,
     EndpointSettings,
-    FlickSettings,
     GeneratorSettings,
     PromptSettings,
     ScorerSettings,
 )
-from fedfill.settings.hpfl import HpflSettings
-from fedfill.settings.learning import (
-    RehearsalSettings,
-    ServerSettings,
-    TrainingSettings,
-    TuningSettings,
-    WarmStartSettings,
-)
+from fedfill.settings.learning import ServerSettings, TrainingSettings, TuningSettings
 from fedfill.settings.privacy import PrivacySettings
-from fedfill.settings.prompt_learning import FedMgpSettings, FedTextGradSettings
 from fedfill.settings.section import (
     Count,
     ImportPath,
+    Role,
     Section,
     Text,
 )
 from fedfill.settings.sharing import HistorySettings, SharingSettings
 from fedfill.settings.speed import DaskSettings, SpeedSettings
 
+Own = TypeVar("Own", bound=Section)
+
 SMALL_CNN = "small-cnn"
 SMALL_AUDIO = "small-audio"
 
 
 class ModelSettings(Section):
-    name: Text = "resnet18.a1_in1k"
+    name: Annotated[Text, Role.LOCAL] = "resnet18.a1_in1k"
     """A timm model, `local-dir:FOLDER` for a saved one, `small-cnn`, or for clips `small-audio`."""
-    code: ImportPath | None = None
+    code: Annotated[ImportPath | None, Role.OWN | Role.PROMISE] = None
     """Your own network, as `MODULE:FUNCTION`, in place of `name`."""
     pretrained: bool = True
     """Start a timm model from its published weights."""
@@ -58,53 +52,49 @@ class ModelSettings(Section):
 
 
 class Settings(Section):
+    """The shared sections. `settings.whole` adds those that the installed methods bring."""
+
     format: Literal[1] = 1
     """Version of this file format."""
-    method: Literal["fedavg", "flick", "fedmgp", "fedtextgrad"] = "flick"
-    """What a round does."""
+    method: Annotated[Text, Role.IDENTITY]
+    """What a round does. Methods that their own section switches on are added with `+`."""
     seed: Annotated[int, Field(ge=0)] = 0
     """Source of every random draw."""
-    rounds: Count = 150
-    """Rounds to run. Raising it extends a finished run."""
-    workers: Count = 2
-    """Tasks that run at once. It does not change the result."""
+    rounds: Annotated[Count, Role.MAY_CHANGE] = 150
+    """Rounds to run."""
+    workers: Annotated[Count, Role.NO_EFFECT | Role.LOCAL] = 2
+    """Tasks that run at once."""
     threads: Count | None = None
     """CPU threads for each client. Without it, half the cores."""
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Where models run. `auto` prefers CUDA, then MPS."""
-    subflows: bool = True
-    """Show each round as a Prefect subflow. Turn it off for many tiny rounds."""
-    tasks: bool | Literal["auto"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], Role.LOCAL] = "auto"
+    """Where models run. `auto` prefers `cuda`, then `mps`, then `cpu`."""
+    subflows: Annotated[bool, Role.NO_EFFECT | Role.LOCAL] = True
+    """Show each round as a Prefect subflow."""
+    tasks: Annotated[bool | Literal["auto"], Role.NO_EFFECT | Role.LOCAL] = "auto"
     """Record each step as a Prefect task. `auto` does, with subflows or a server of your own."""
     data: DataSettings = DataSettings()
-    clients: ClientSettings = ClientSettings()
-    sites: SiteSettings = SiteSettings()
+    clients: Annotated[ClientSettings, Role.LOCAL] = ClientSettings()
+    sites: Annotated[SiteSettings, Role.MAY_CHANGE | Role.LOCAL] = SiteSettings()
     audio: AudioSettings = AudioSettings()
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
-    server: ServerSettings = ServerSettings()
+    server: Annotated[ServerSettings, Role.LOCAL] = ServerSettings()
     tuning: TuningSettings = TuningSettings()
-    flick: FlickSettings = FlickSettings()
-    warm_start: WarmStartSettings = WarmStartSettings()
-    rehearsal: RehearsalSettings = RehearsalSettings()
-    hpfl: HpflSettings = HpflSettings()
-    fedmgp: FedMgpSettings = FedMgpSettings()
-    fedtextgrad: FedTextGradSettings = FedTextGradSettings()
     captioner: CaptionerSettings = CaptionerSettings()
-    captions: CaptionRules = CaptionRules()
-    prompts: PromptSettings = PromptSettings()
-    embedder: EmbedderSettings = EmbedderSettings()
-    generator: GeneratorSettings = GeneratorSettings()
-    speech: SpeechSettings = SpeechSettings()
+    captions: Annotated[CaptionRules, Role.LOCAL] = CaptionRules()
+    prompts: Annotated[PromptSettings, Role.LOCAL] = PromptSettings()
+    embedder: Annotated[EmbedderSettings, Role.LOCAL] = EmbedderSettings()
+    generator: Annotated[GeneratorSettings, Role.LOCAL] = GeneratorSettings()
+    speech: Annotated[SpeechSettings, Role.LOCAL] = SpeechSettings()
     privacy: PrivacySettings = PrivacySettings()
-    budget: BudgetSettings = BudgetSettings()
-    stopping: StoppingSettings = StoppingSettings()
-    promotion: PromotionSettings = PromotionSettings()
-    scorer: ScorerSettings = ScorerSettings()
-    history: HistorySettings = HistorySettings()
-    sharing: SharingSettings = SharingSettings()
-    speed: SpeedSettings = SpeedSettings()
-    dask: DaskSettings = DaskSettings()
+    budget: Annotated[BudgetSettings, Role.LOCAL] = BudgetSettings()
+    stopping: Annotated[StoppingSettings, Role.LOCAL] = StoppingSettings()
+    promotion: Annotated[PromotionSettings, Role.MAY_CHANGE | Role.LOCAL] = PromotionSettings()
+    scorer: Annotated[ScorerSettings, Role.LOCAL] = ScorerSettings()
+    history: Annotated[HistorySettings, Role.NO_EFFECT | Role.LOCAL] = HistorySettings()
+    sharing: Annotated[SharingSettings, Role.MAY_CHANGE | Role.OWN] = SharingSettings()
+    speed: Annotated[SpeedSettings, Role.LOCAL] = SpeedSettings()
+    dask: Annotated[DaskSettings, Role.NO_EFFECT | Role.OWN] = DaskSettings()
 
     @field_validator("format", mode="before")
     @classmethod
@@ -121,14 +111,8 @@ class Settings(Section):
             )
         if self.sites.exchange and self.data.kind != "text" and len(self.data.classes) < 2:
             raise ValueError("data.classes must list the classes, as the coordinator has no data")
-        judged = {
-            "fedtextgrad": self.method == "fedtextgrad",
-            "stopping.patience": self.stopping.patience,
-            "warm_start.guarded": self.warm_start.enabled and self.warm_start.guarded,
-            "rehearsal.steps": self.rehearses and self.rehearsal.steps,
-        }
-        if not self.data.validation_fraction and (key := next(filter(judged.get, judged), None)):
-            raise ValueError(f"{key} needs a data.validation_fraction above 0")
+        if self.stopping.patience and not self.data.validation_fraction:
+            raise ValueError("stopping.patience needs a data.validation_fraction above 0")
         return self
 
     @model_validator(mode="after")
@@ -152,8 +136,6 @@ class Settings(Section):
             raise ValueError("generator.queue is for diffusers, not for a gallery or a service")
         if generator.code and (generator.queue or generator.backend != "diffusers"):
             raise ValueError("generator.code goes with no generator.queue, and no other backend")
-        if self.privacy.weights_epsilon and self.hpfl.enabled:
-            raise ValueError("HPFL's plug-ins and markers would undo privacy.weights_epsilon")
         if (self.history.git or self.history.endpoint_url) and not self.history.remote:
             raise ValueError("history.git and history.endpoint_url need history.remote")
         return self
@@ -161,42 +143,21 @@ class Settings(Section):
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
         is_audio, backend = self.data.kind == "audio", self.generator.backend
-        if (self.data.kind == "text") != (self.method == "fedtextgrad"):
-            raise ValueError("data.kind: text and method: fedtextgrad need each other")
         if self.data.kind != "image" and (self.model.code or self.generator.code):
             raise ValueError("model.code and generator.code are for images")
-        if is_audio and self.method == "fedmgp":
-            raise ValueError("fedmgp uses CLIP, which reads only images")
         if is_audio != (self.model.name == SMALL_AUDIO):
             raise ValueError(f"data.kind: audio and model.name: {SMALL_AUDIO} need each other")
         if backend == ("openai" if is_audio else "piper"):
             raise ValueError(f"generator.backend: {backend} cannot make {self.data.kind} data")
         return self
 
-    @model_validator(mode="after")
-    def _suits_its_method(self) -> Self:
-        training, server = self.training, self.server
-        remembers = training.control or training.dynamic
-        if remembers and (server.rule != "mean" or server.clip):
-            raise ValueError(
-                "training.control and training.dynamic add clients' terms unchecked. Set them to 0"
-                " to use server.rule or server.clip"
-            )
-        if self.method == "fedtextgrad" and self.prompts.writer == "template":
-            raise ValueError("fedtextgrad needs a language model as prompts.writer")
-        for_whole_models = {
-            "warm_start": self.warm_start.enabled,
-            "hpfl": self.hpfl.enabled,
-            "privacy": self.privacy.protects,
-            "model.code": self.model.code,
-            "tuning": self.tuning.enabled,
-            "training.control or training.dynamic": remembers,
-            "training.own_layers": training.own_layers != "none",
-        }
-        unfit = next(filter(for_whole_models.get, for_whole_models), None)
-        if unfit and self.exchanges_prompts:
-            raise ValueError(f"{unfit} does not go with {self.method}")
-        return self
+    def reads(self, key: str) -> bool:
+        """Whether the run reads this setting, or all of this section."""
+        raise NotImplementedError
+
+    def section(self, kind: type[Own]) -> Own:
+        """One that a method brings."""
+        return next(each for each in vars(self).values() if isinstance(each, kind))
 
     @property
     def reaches_out(self) -> bool:
@@ -215,49 +176,18 @@ class Settings(Section):
         return self.tuning.uses_group_norm or bool(self.privacy.weights_epsilon)
 
     @property
-    def exchanges_prompts(self) -> bool:
-        return self.method in ("fedmgp", "fedtextgrad")
-
-    @property
-    def averages_small_cnn(self) -> bool:
-        return (self.method, self.model.name, self.model.code) == ("fedavg", SMALL_CNN, None)
-
-    @property
     def generates(self) -> bool:
-        return self.method == "flick" or self.warm_start.enabled
-
-    @property
-    def rehearses(self) -> bool:
-        rehearsal = self.rehearsal
-        return self.warm_start.enabled and bool(rehearsal.steps or rehearsal.client_images)
-
-    @property
-    def warm_start_writes(self) -> bool:
-        """A gallery reads no prompt, so a warm start from one asks nobody for any."""
-        return self.warm_start.enabled and self.generator.gallery is None
-
-    @property
-    def writes(self) -> bool:
-        return self.warm_start_writes or (self.method == "flick" and self.flick.commonsense)
-
-    @property
-    def flick_captions(self) -> bool:
-        return self.data.kind == "image" and self.method == "flick" and self.flick.captions
-
-    @property
-    def warm_start_captions(self) -> bool:
-        return self.data.kind == "image" and self.warm_start_writes and self.warm_start.captions
+        return self.reads("generator")
 
     @property
     def wants_captions(self) -> bool:
-        return self.flick_captions or self.warm_start_captions
+        return self.reads("captioner")
 
     def services(self) -> dict[str, EndpointSettings]:
         """The endpoints that generation calls, by their section."""
         draws = self.generates and self.generator.gallery is None
-        writes = self.writes or self.method == "fedtextgrad"
         used = {
-            "prompts": writes and self.prompts.writer == "openai",
+            "prompts": self.reads("prompts.writer") and self.prompts.writer == "openai",
             "generator": draws and self.generator.backend == "openai",
         }
         return {section: getattr(self, section) for section in used if used[section]}

@@ -1,9 +1,29 @@
 """What every section of the settings is made of."""
 
+from enum import Flag, auto
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Role(Flag):
+    """What is special about a setting, or a whole section. It stands in the annotation.
+
+    Without any, a setting shapes the result of every method that reads it, and so may not change
+    in a run, is watched by DVC, goes to sites and passes to forks.
+    """
+
+    MAY_CHANGE = auto()  # a run may go on with another value
+    _UNWATCHED = auto()
+    NO_EFFECT = MAY_CHANGE | _UNWATCHED  # on the result
+    LOCAL = auto()  # it means nothing on another machine, and no site is told it
+    _UNINHERITED = auto()
+    OWN = LOCAL | _UNINHERITED  # an address, a key, code or consent: no fork takes it either
+    SOURCE = auto()  # of data, which counts by its content
+    PROMISE = auto()  # if it is set, a method that would not read it is refused
+    IDENTITY = auto()  # it says which recipe runs
+
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Amount = Annotated[int, Field(ge=0, strict=True)]

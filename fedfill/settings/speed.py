@@ -1,14 +1,14 @@
 """The settings that trade rounding, or time at the start, for speed."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fedfill.settings.section import Address, Count, Section
+from fedfill.settings.section import Address, Count, Role, Section
 
 
 class SpeedSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of a client's training. `auto` is mixed precision on CUDA, and otherwise float32."""
-    compile: bool = False
+    """Clients train in `float32` or `bfloat16`. `auto` is mixed precision on CUDA alone."""
+    compile: Annotated[bool, Role.MAY_CHANGE] = False
     """Use `torch.compile` for clients' training and for diffusion. It takes minutes at first."""
     batch_clients: Count = 25
     """Most tiny simulated clients of one size that `small-cnn` trains as one model."""

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from fedfill import incidents
-from fedfill.errors import InputError
+from fedfill.base import incidents
+from fedfill.base.errors import InputError
 from fedfill.storage.store import MissingError, Store
 
 RENEW_SECONDS = 2

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill.storage.lease import lease
 from fedfill.storage.store import Store
 

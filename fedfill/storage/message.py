@@ -1,6 +1,7 @@
 """Named tensors plus JSON: the form of everything that a client sends or receives."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,28 +16,12 @@ FORMAT = 1
 HEADER_KEY = "fedfill"
 
 
-def as_part(name: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    # Copies, as safetensors refuses tensors that share memory.
-    return {f"{name}/{key}": tensor.clone() for key, tensor in tensors.items()}
-
-
 @dataclass(frozen=True)
 class Message:
     """Stored as one safetensors file with the JSON in its header. Nothing is ever unpickled."""
 
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)
-
-    def part(self, name: str = "") -> dict[str, torch.Tensor]:
-        """The tensors named `name/…`, or by default those in no part: the weights."""
-        if not name:
-            return {key: tensor for key, tensor in self.tensors.items() if "/" not in key}
-        start = f"{name}/"
-        return {k.removeprefix(start): t for k, t in self.tensors.items() if k.startswith(start)}
-
-    def size(self) -> int:
-        """Its bytes, without the header that names the tensors."""
-        return sum(t.nbytes for t in self.tensors.values()) + len(json.dumps(self.fields))
 
     def write(self, store: Store, key: str) -> str:
         store.write(key, self.sealed())
@@ -59,7 +44,12 @@ class Message:
 
     def _packed(self, first: dict[str, str]) -> bytes:
         header = json.dumps(first | {"format": FORMAT, "fields": self.fields})
-        tensors = {name: tensor.contiguous() for name, tensor in self.tensors.items()}
+        homes = {name: each.untyped_storage().data_ptr() for name, each in self.tensors.items()}
+        users = Counter(homes.values())  # safetensors refuses tensors that share memory
+        tensors = {
+            name: (each.clone() if users[homes[name]] > 1 else each).contiguous()
+            for name, each in self.tensors.items()
+        }
         return safetensors.torch.save(tensors, {HEADER_KEY: header})
 
     @classmethod

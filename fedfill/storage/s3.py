@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from fsspec.asyn import sync
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from fedfill import hosts, incidents
-from fedfill.errors import InputError
+from fedfill.base import hosts, incidents
+from fedfill.base.errors import InputError
 
 PREFIX = "s3://"
 PATIENCE_SECONDS = 600

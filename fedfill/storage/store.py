@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, ValidationError
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
 from fedfill.storage import seal
 from fedfill.storage.s3 import PREFIX, S3
 

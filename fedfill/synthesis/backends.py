@@ -4,20 +4,21 @@ from functools import cached_property
 
 import torch
 
-from fedfill.cancellation import Cancellation
+from fedfill.base.cancellation import Cancellation
+from fedfill.base.hardware import all_like
 from fedfill.data.classes import ClassMap
-from fedfill.hardware import all_like
 from fedfill.settings import Settings
 from fedfill.synthesis.caption_filter import CaptionFilter, FilteredCaptioner
 from fedfill.synthesis.captioner import Captioner, TransformersCaptioner
-from fedfill.synthesis.chat import ChatModel
 from fedfill.synthesis.embedder import Embedder, SentenceEmbedder
 from fedfill.synthesis.generators.drawing import Generator
 from fedfill.synthesis.generators.several import Several
+from fedfill.synthesis.language.model import LanguageModel
 from fedfill.synthesis.naming import ClassFinder
+from fedfill.synthesis.prompts.endpoint_writer import EndpointWriter
+from fedfill.synthesis.prompts.local_writer import LocalWriter
 from fedfill.synthesis.prompts.writing import PromptWriter
 from fedfill.synthesis.scorer import ClipScorer
-from fedfill.synthesis.surprisal import SurprisalMeter
 
 
 class Backends:
@@ -32,11 +33,16 @@ class Backends:
     ) -> None:
         self._settings, self._classes, self._device = settings, classes, device
         self._cancellation = cancellation
+        self._language_models: dict[str, LanguageModel] = {}
 
     @cached_property
     def captioner(self) -> Captioner:
         captioner = TransformersCaptioner(self._settings.captioner, self._device)
-        return FilteredCaptioner(captioner, CaptionFilter(self._settings.captions, self._device))
+        return FilteredCaptioner(captioner, self.caption_filter)
+
+    @cached_property
+    def caption_filter(self) -> CaptionFilter:
+        return CaptionFilter(self._settings.captions, self._device)
 
     @cached_property
     def scorer(self) -> ClipScorer:
@@ -50,38 +56,26 @@ class Backends:
     def writer(self) -> PromptWriter | None:
         """None where the template alone writes the prompts."""
         settings = self._settings.prompts
+        if settings.writer == "template":
+            return None
         if settings.writer == "openai":
-            from fedfill.synthesis.prompts.endpoint_writer import EndpointWriter
+            return EndpointWriter(self.language_model(settings.model), settings)
+        return LocalWriter(
+            self.language_model(settings.model), settings, ClassFinder(self._classes)
+        )
 
-            return EndpointWriter(settings)
-        if settings.writer == "transformers":
-            from fedfill.synthesis.prompts.local_writer import LocalWriter
+    def language_model(self, name: str) -> LanguageModel:
+        """On the back end of `prompts.writer`."""
+        if name not in self._language_models:
+            if self._settings.prompts.writer == "openai":
+                from fedfill.synthesis.language.remote import RemoteModel
 
-            return LocalWriter(settings, ClassFinder(self._classes), self._device)
-        return None
+                self._language_models[name] = RemoteModel(self._settings.prompts, name)
+            else:
+                from fedfill.synthesis.language.local import LocalModel
 
-    @cached_property
-    def solver(self) -> ChatModel:
-        return self._chat_model(self._settings.prompts.model)
-
-    @cached_property
-    def critic(self) -> ChatModel:
-        name = self._settings.fedtextgrad.critic_model
-        return self._chat_model(name) if name and name != self.solver.name else self.solver
-
-    @cached_property
-    def surprisal(self) -> SurprisalMeter | None:
-        name = self._settings.fedtextgrad.surprisal_model
-        return SurprisalMeter(name, self._device) if name else None
-
-    def _chat_model(self, name: str) -> ChatModel:
-        if self._settings.prompts.writer == "openai":
-            from fedfill.synthesis.prompts.endpoint_chat import EndpointChat
-
-            return EndpointChat(self._settings.prompts, name)
-        from fedfill.synthesis.prompts.local_chat import LocalChat
-
-        return LocalChat(name, self._device)
+                self._language_models[name] = LocalModel(name, self._device)
+        return self._language_models[name]
 
     @cached_property
     def generator(self) -> Generator:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedfill.settings import Settings
-from fedfill.synthesis.prompts.writing import WritingTally
+from fedfill.synthesis.language.model import Usage
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Spending:
     out_of_tokens: bool = False  # the next request might have cost more than was left
 
     @classmethod
-    def on_prompts(cls, tally: WritingTally) -> Self:
+    def on_prompts(cls, tally: Usage) -> Self:
         tokens = tally.input_tokens + tally.output_tokens
         return cls(tokens=tokens, out_of_tokens=tally.out_of_tokens)
 

@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from fedfill.progress import track
+from fedfill.base.progress import track
 from fedfill.storage.store import Store
 
 Request = TypeVar("Request", bound=BaseModel)

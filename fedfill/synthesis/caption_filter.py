@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from PIL import Image
 
-from fedfill.model_files import loading
+from fedfill.base.model_files import loading
 from fedfill.settings.captions import CaptionRules
 from fedfill.synthesis.captioner import Captioner
 
@@ -32,6 +32,9 @@ class CaptionFilter:
                 self._tagger = pipeline(
                     "token-classification", location, aggregation_strategy="simple", device=device
                 )
+
+    def allows(self, caption: str) -> bool:
+        return not self.objection(caption)
 
     def objection(self, caption: str) -> str | None:
         for phrase, entry in self._denied.items():

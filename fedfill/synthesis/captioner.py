@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from PIL import Image
 
-from fedfill.model_files import loading
+from fedfill.base.model_files import loading
 from fedfill.settings.generation import CaptionerSettings
 
 BATCH_SIZE = 16

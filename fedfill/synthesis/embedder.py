@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedfill.model_files import loading
+from fedfill.base.model_files import loading
 from fedfill.settings.generation import EmbedderSettings
 
 

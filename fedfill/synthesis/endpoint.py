@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import openai
 
-from fedfill import hosts
-from fedfill.errors import InputError
+from fedfill.base import hosts
+from fedfill.base.errors import InputError
 from fedfill.settings.generation import OPENAI_KEY, OPENAI_URL, EndpointSettings
 
 RETRIES = 5  # of HTTP 429 and 5xx, with the client library's back-off

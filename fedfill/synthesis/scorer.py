@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn import functional
 
-from fedfill.model_files import loading, revision
+from fedfill.base.model_files import loading, revision
 
 BATCH_SIZE = 64
 

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedfill.data.images import Pixels
-from fedfill.data.pixel_view import AnyPixels, PixelView
+from fedfill.data.pixel_view import AnyPixels, Pixels, PixelView
 from fedfill.settings.speed import SpeedSettings
 
 MEMORY_SHARE = 0.25  # of a GPU's free memory, that a data set may take

@@ -16,6 +16,8 @@ from fedfill.training.classifier import Classifier
 
 VALUES_PER_FETCH = 2**19
 
+Batch = tuple[torch.Tensor, torch.Tensor]  # images and their targets
+
 _global_generator = threading.Lock()
 
 
@@ -27,7 +29,7 @@ def shuffled_batches(count: int, size: int, random: np.random.Generator) -> list
 
 def fetched(
     classifier: Classifier, pixels: AnyPixels, labels: NDArray[np.int64], batches: Sequence[Rows]
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+) -> Iterator[Batch]:
     """Each batch's images and targets. Small ones come several at once, which saves calls."""
     at_once = max(1, VALUES_PER_FETCH // max(1, len(batches[0]) * math.prod(pixels.shape[1:])))
     for start in range(0, len(batches), at_once):

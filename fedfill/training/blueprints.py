@@ -1,28 +1,63 @@
 """model.json: all that it takes to rebuild a classifier, apart from its weights."""
 
-from typing import Annotated, Literal
+import re
+from collections.abc import Collection
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
+from torch import nn
 
 from fedfill.data.classes import ClassMap
-from fedfill.data.images import BACKGROUND
-from fedfill.data.media import Clips, Images, clip_input
+from fedfill.data.modality import Medium
+from fedfill.modalities.audio.medium import Clips
+from fedfill.modalities.audio.network import SmallAudio
+from fedfill.modalities.image.decoding import BACKGROUND
+from fedfill.modalities.image.medium import Images
+from fedfill.modalities.image.network import SmallCnn
 from fedfill.settings import Settings
 from fedfill.settings.audio import AudioSettings
-from fedfill.settings.prompt_learning import Groups, Inference, Modalities, PromptLength
+from fedfill.settings.schema import SMALL_CNN
+from fedfill.training import networks
+from fedfill.training.objectives import Objective, OneOfClasses
+
+PLAIN_NAME = re.compile(r"[\w-]+(\.[\w-]+)?")  # timm reads others as paths or Hub addresses
 
 
-class Plan(BaseModel):
+class Blueprint(BaseModel):
+    """A new kind of model is a subclass with a `kind` of its own."""
+
     model_config = ConfigDict(frozen=True)
 
+    objective: ClassVar[Objective] = OneOfClasses()
+
     format: Literal[1] = 1
-    kind: Literal["image-classifier", "audio-classifier", "clip-prompts"] = "image-classifier"
+    kind: str
     architecture: str
     classes: tuple[str, ...]
 
+    @property
+    def medium(self) -> Medium:
+        raise NotImplementedError
 
-class OfImages(Plan):
+    @property
+    def channels_last(self) -> bool:
+        return False
+
+    def normalise(self, images: torch.Tensor) -> torch.Tensor:
+        return images
+
+    def build(self, pretrained: bool = False, code: str | None = None) -> nn.Module:
+        """`code` is this machine's import path for a user's own network."""
+        raise NotImplementedError
+
+    def is_allowed(self, listed: Collection[str] | None) -> bool:
+        """At a site whose policy lists these models, or none."""
+        name = self.architecture
+        return bool(PLAIN_NAME.fullmatch(name)) and (listed is None or name in listed)
+
+
+class OfImages(Blueprint):
     image_size: Annotated[int, Field(ge=1, le=1024)]
     resize: Literal["bilinear, no crop"] = "bilinear, no crop"
     background: str = BACKGROUND
@@ -45,21 +80,27 @@ class ImageBlueprint(OfImages):
     group_norm: bool
     own_code: bool = False  # if so, the architecture is the name of a user's function
 
+    @property
+    def channels_last(self) -> bool:
+        """Pixels are stored so, and convolutions are quicker so. Own code may not bear it."""
+        return not self.own_code
 
-class ClipBlueprint(OfImages):
-    """Its weights are prompts alone, and its architecture is the CLIP model that they are for."""
+    def build(self, pretrained: bool = False, code: str | None = None) -> nn.Module:
+        name, classes, size = self.architecture, len(self.classes), self.image_size
+        if self.own_code:
+            network = networks.own_network(name, classes, size, code)
+        elif name == SMALL_CNN:
+            network = SmallCnn(classes, size)
+        else:
+            network = networks.timm_network(name, classes, size, pretrained)
+        if self.group_norm:
+            networks.use_group_norm(network)
+        if self.channels_last:
+            network.to(memory_format=torch.channels_last)
+        return network
 
-    kind: Literal["clip-prompts"] = "clip-prompts"
-    subjects: tuple[str, ...]
-    template: str
-    groups: Groups
-    length: PromptLength
-    modalities: Modalities
-    text_noise: float
-    inference: Inference
 
-
-class AudioBlueprint(Plan):
+class AudioBlueprint(Blueprint):
     kind: Literal["audio-classifier"] = "audio-classifier"
     audio: AudioSettings
 
@@ -67,28 +108,13 @@ class AudioBlueprint(Plan):
     def medium(self) -> Clips:
         return Clips(self.audio)
 
-    def normalise(self, levels: torch.Tensor) -> torch.Tensor:
-        return levels  # the network does it, as it must first tell the padding apart
-
-
-Blueprint = Annotated[ImageBlueprint | AudioBlueprint | ClipBlueprint, Field(discriminator="kind")]
-BLUEPRINTS: dict[str, type[Blueprint]] = {
-    "image-classifier": ImageBlueprint,
-    "audio-classifier": AudioBlueprint,
-    "clip-prompts": ClipBlueprint,
-}
+    def build(self, pretrained: bool = False, code: str | None = None) -> nn.Module:
+        """It normalises by itself, as it must first tell the padding apart."""
+        return SmallAudio(len(self.classes), self.audio.mels)
 
 
 def blueprint_of(settings: Settings, known: ClassMap) -> Blueprint:
     name, classes = settings.model.name, known.names
-    if settings.method == "fedmgp":
-        return ClipBlueprint(
-            architecture=settings.fedmgp.model,
-            classes=classes,
-            subjects=tuple(map(known.subject, classes)),
-            **vars(clip_input(settings.fedmgp.model)),
-            **settings.fedmgp.model_dump(include=set(ClipBlueprint.model_fields)),
-        )
     if settings.data.kind == "audio":
         return AudioBlueprint(architecture=name, classes=classes, audio=settings.audio)
     code = settings.model.code

@@ -2,26 +2,21 @@
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import numpy as np
 import torch
 from torch import nn
 
-from fedfill.data.classes import ClassMap
+from fedfill.base.errors import InputError
+from fedfill.base.seeds import derive_seed
 from fedfill.data.pixel_view import AnyPixels, Rows
-from fedfill.errors import InputError
-from fedfill.seeds import derive_seed
-from fedfill.settings.learning import Augmentation
 from fedfill.settings.schema import Settings
 from fedfill.settings.speed import SpeedSettings
 from fedfill.training import acceleration
-from fedfill.training.audio_augmentation import AudioAugmenter
-from fedfill.training.augmentation import Augmenter
-from fedfill.training.blueprints import AudioBlueprint, Blueprint, ImageBlueprint, blueprint_of
-from fedfill.training.networks import build_network, head_of, takes_channels_last
+from fedfill.training.blueprints import Blueprint, ImageBlueprint
+from fedfill.training.networks import head_of
+from fedfill.training.objectives import Objective
 
 Weights = dict[str, torch.Tensor]
 
@@ -42,18 +37,21 @@ class Classifier:
     speed: SpeedSettings = field(default_factory=SpeedSettings)
 
     @classmethod
-    def initial(cls, settings: Settings, classes: ClassMap, device: torch.device) -> Self:
+    def initial(cls, blueprint: Blueprint, settings: Settings, device: torch.device) -> Self:
         """The model that a run starts from."""
-        blueprint = blueprint_of(settings, classes)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(settings.seed, "initial weights"))
-            network = build_network(blueprint, settings.model.pretrained, settings.model.code)
+            network = blueprint.build(settings.model.pretrained, settings.model.code)
         if published := getattr(network, "pretrained_cfg", None):
             stated = {key: published[key] for key in ("mean", "std")}
             if blueprint.architecture.startswith(("local-dir:", "hf-hub:")):
                 stated["architecture"] = published["architecture"]  # the export must stand alone
             blueprint = ImageBlueprint.model_validate(blueprint.model_dump() | stated)
         return cls(blueprint, network.to(device), device, settings.speed)
+
+    @property
+    def objective(self) -> Objective:
+        return self.blueprint.objective
 
     def with_weights(self, weights: Weights, device: torch.device | None = None) -> "Classifier":
         """A copy that the caller may train."""
@@ -96,13 +94,7 @@ class Classifier:
     def images(self, pixels: AnyPixels, rows: slice | Rows = slice(None)) -> torch.Tensor:
         """On the device, with channels first and values from 0 to 1."""
         images = acceleration.fetch(pixels, rows, self.device).permute(0, 3, 1, 2)
-        return (images if takes_channels_last(self.blueprint) else images.contiguous()) / 255
-
-    def augmenter(
-        self, settings: Augmentation, random: np.random.Generator
-    ) -> Callable[[torch.Tensor], torch.Tensor]:
-        is_audio = isinstance(self.blueprint, AudioBlueprint)
-        return AudioAugmenter(settings, random) if is_audio else Augmenter(settings, random)
+        return (images if self.blueprint.channels_last else images.contiguous()) / 255
 
     def apply(self, images: torch.Tensor, mixed: bool = False) -> torch.Tensor:
         """Scoring is never in `mixed` precision, so that a model scores alike on any device."""

@@ -45,22 +45,24 @@ class Descent:
         """
         return torch.optim.SGD(self._parameters.values())
 
-    def step(self, loss: torch.Tensor) -> None:
+    def zero_grad(self) -> None:
         for parameter in self._parameters.values():
             parameter.grad = None
+
+    def scaled(self, loss: torch.Tensor) -> torch.Tensor:
+        return self._scaler.scale(loss) if self._scaler else loss
+
+    def step(self) -> None:
         if not self._scaler:
-            loss.backward()
-            self.apply()
+            self._descend()
             return
-        self._scaler.scale(loss).backward()
         self._scaler.unscale_(self.optimiser)
         gradients = [each.grad for each in self._parameters.values() if each.grad is not None]
         if nn.utils.get_total_norm(gradients).isfinite():  # else the scale is lowered instead
-            self.apply()
+            self._descend()
         self._scaler.update()
 
-    def apply(self) -> None:
-        """Step by the gradients as they stand."""
+    def _descend(self) -> None:
         settings = self._settings
         gradients = {n: g for n, p in self._parameters.items() if (g := p.grad) is not None}
         with torch.no_grad():

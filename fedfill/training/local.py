@@ -5,16 +5,22 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
+from fedfill.base.seeds import derive_seed
 from fedfill.data.pixel_view import AnyPixels
-from fedfill.seeds import derive_seed
 from fedfill.settings.learning import TrainingSettings, TuningSettings
 from fedfill.training.acceleration import loss_scaler
-from fedfill.training.batches import fetched, seeded_dropout, set_training_mode, shuffled_batches
+from fedfill.training.batches import (
+    Batch,
+    fetched,
+    seeded_dropout,
+    set_training_mode,
+    shuffled_batches,
+)
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
-from fedfill.training.synthetic import Deck, synthetic_loss
+from fedfill.training.loop import fit
+from fedfill.training.synthetic import BalancedSampler, synthetic_loss
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,8 @@ class Guidance:
 
     round: int = 1
     correction: Weights = field(default_factory=dict)  # of every gradient
-    deck: Deck | None = None  # deals as many synthetic images as each batch has real ones
-    deck_weight: float = 0
+    synthetic: BalancedSampler | None = None  # adds as many to each batch as it has real ones
+    weight: float = 0  # of their loss
 
 
 def train_locally(
@@ -45,29 +51,29 @@ def train_locally(
     offsets = logit_offsets(labels, len(classifier.blueprint.classes), tuning).to(classifier.device)
     random = np.random.default_rng(seed)
     changes = np.random.default_rng(derive_seed(seed, "augment"))
-    augment = classifier.augmenter(training.augmentation, changes)
+    augment = classifier.blueprint.medium.augmenter(training.augmentation, changes)
     frozen = norm_is_frozen(training, guidance.round)
-    extras = guidance.deck and guidance.deck.batches(classifier, training.batch_size)
+    extras = guidance.synthetic and guidance.synthetic.batches(classifier, training.batch_size)
 
     def real_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         adjusted = logits + offsets if tuning.enabled else logits
-        return functional.cross_entropy(adjusted, targets, label_smoothing=training.label_smoothing)
+        return classifier.objective.loss(adjusted, targets, training.label_smoothing)
 
-    def loss(images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def loss(batch: Batch) -> torch.Tensor:
+        images, targets = augment(batch[0]), batch[1]
         if not extras:
-            return real_loss(classifier.apply(images, mixed=True), targets)
+            return descent.scaled(real_loss(classifier.apply(images, mixed=True), targets))
         (drawn, drawn_targets), count = next(extras), len(images)
         logits = classifier.apply(torch.cat([images, drawn]), mixed=True)
-        synthetic = guidance.deck_weight * synthetic_loss(logits[count:], drawn_targets)
-        return real_loss(logits[:count], targets) + synthetic
+        synthetic = guidance.weight * synthetic_loss(classifier, logits[count:], drawn_targets)
+        return descent.scaled(real_loss(logits[:count], targets) + synthetic)
 
     # No batch is of one image unless all are.
     set_training_mode(network, min(len(labels), training.batch_size), frozen)
     with seeded_dropout(classifier, seed):
         for _ in range(training.epochs):
             batches = shuffled_batches(len(labels), training.batch_size, random)
-            for images, targets in fetched(classifier, pixels, labels, batches):
-                descent.step(loss(augment(images), targets))
+            fit(descent, fetched(classifier, pixels, labels, batches), loss)
     return descent.mean_gradient()
 
 

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from fedfill.base.hardware import ALL_THREADS, use_threads
 from fedfill.data.dataset import Dataset
-from fedfill.hardware import ALL_THREADS, use_threads
 from fedfill.training.classifier import Classifier, evaluation_batch
 from fedfill.training.tally import NO_ANSWER, Tally
 
@@ -69,14 +69,8 @@ def unscored(classes: Sequence[str]) -> dict[str, Any]:
     return dict.fromkeys(Evaluation.model_fields) | empty
 
 
-def answers(logits: torch.Tensor) -> torch.Tensor:
-    """A model whose logits are not finite gives none."""
-    return logits.argmax(1).where(logits.isfinite().all(1), NO_ANSWER)
-
-
 def tally(classifier: Classifier, data: Dataset) -> Tally:
-    predicted = answers(classifier.logits(data.pixels)).numpy()
-    return Tally.of(predicted, data.labels, len(classifier.blueprint.classes))
+    return classifier.objective.count(classifier.logits(data.pixels), data.labels)
 
 
 def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
@@ -87,10 +81,10 @@ def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
 
     def predict(start: int) -> torch.Tensor:
         use_threads(1)
-        return answers(classifier.logits(data.pixels[start : start + size]))
+        return classifier.logits(data.pixels[start : start + size])
 
-    predicted = torch.cat(list(_cores.map(predict, range(0, len(data), size))))
-    return Tally.of(predicted.numpy(), data.labels, len(classifier.blueprint.classes))
+    outputs = torch.cat(list(_cores.map(predict, range(0, len(data), size))))
+    return classifier.objective.count(outputs, data.labels)
 
 
 def score(

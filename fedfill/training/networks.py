@@ -1,65 +1,15 @@
 """The networks that a blueprint can name."""
 
 import math
-from collections import OrderedDict
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import nn
 
-from fedfill.errors import InputError, suggest
-from fedfill.model_files import loading
-from fedfill.own_code import MODEL_CODE_VARIABLE, blaming, own_function
+from fedfill.base.errors import InputError, suggest
+from fedfill.base.model_files import loading
+from fedfill.base.own_code import MODEL_CODE_VARIABLE, blaming, own_function
 from fedfill.settings.schema import SMALL_CNN
-from fedfill.training.audio_network import SmallAudio
-from fedfill.training.blueprints import AudioBlueprint, Blueprint, ClipBlueprint, ImageBlueprint
-from fedfill.training.prompted_clip import PromptedClip
-
-SMALL_CNN_WIDTHS = (3, 16, 32, 64)
-
-
-class SmallCnn(nn.Module):
-    def __init__(self, classes: int, image_size: int) -> None:
-        super().__init__()
-        layers: OrderedDict[str, nn.Module] = OrderedDict()
-        for index, (before, after) in enumerate(pairwise(SMALL_CNN_WIDTHS)):
-            layers[f"conv{index}"] = nn.Conv2d(before, after, 3, stride=2, padding=1)
-            layers[f"norm{index}"] = nn.BatchNorm2d(after)
-            layers[f"relu{index}"] = nn.ReLU(inplace=True)
-        self.features = nn.Sequential(layers)
-        self.head = nn.Linear(SMALL_CNN_WIDTHS[-1] * math.ceil(image_size / 8) ** 2, classes)
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.head(self.features(images).flatten(1))
-
-    def get_classifier(self) -> nn.Module:
-        """The name that timm's models give it."""
-        return self.head
-
-
-def build_network(blueprint: Blueprint, pretrained: bool, code: str | None = None) -> nn.Module:
-    """`code` is this machine's import path for a user's own network."""
-    if isinstance(blueprint, AudioBlueprint):
-        return SmallAudio(len(blueprint.classes), blueprint.audio.mels)
-    if isinstance(blueprint, ClipBlueprint):
-        return PromptedClip(blueprint)
-    if blueprint.own_code:
-        network = _own_network(blueprint, code)
-    elif blueprint.architecture == SMALL_CNN:
-        network = SmallCnn(len(blueprint.classes), blueprint.image_size)
-    else:
-        network = _timm_network(blueprint, pretrained)
-    if blueprint.group_norm:
-        _use_group_norm(network)
-    if takes_channels_last(blueprint):
-        network.to(memory_format=torch.channels_last)
-    return network
-
-
-def takes_channels_last(blueprint: Blueprint) -> bool:
-    """Pixels are stored so, and convolutions are quicker so. A user's own code may not bear it."""
-    return blueprint.kind == "image-classifier" and not blueprint.own_code
 
 
 def norm_groups(channels: int) -> int:
@@ -73,8 +23,7 @@ def head_of(network: nn.Module) -> Any:
     return next((m for m in reversed(list(network.modules())) if isinstance(m, nn.Linear)), network)
 
 
-def _own_network(blueprint: ImageBlueprint, code: str | None) -> nn.Module:
-    name, size, classes = blueprint.architecture, blueprint.image_size, len(blueprint.classes)
+def own_network(name: str, classes: int, size: int, code: str | None) -> nn.Module:
     if not code or code.partition(":")[2] != name:
         raise InputError(
             f"This model was built by a function called {name}. Say where that is on this machine:"
@@ -91,15 +40,14 @@ def _own_network(blueprint: ImageBlueprint, code: str | None) -> nn.Module:
     return network
 
 
-def _timm_network(blueprint: ImageBlueprint, pretrained: bool) -> nn.Module:
+def timm_network(name: str, classes: int, size: int, pretrained: bool) -> nn.Module:
     import timm
 
-    name, size = blueprint.architecture, blueprint.image_size
     if ":" not in name and not timm.is_model(name):
         nearest = suggest(name, [SMALL_CNN, *timm.list_models()])
         raise InputError(f"model.name: timm has no model {name}. {nearest}")
     with loading("model.name", name):
-        options = {"pretrained": pretrained, "num_classes": len(blueprint.classes)}
+        options = {"pretrained": pretrained, "num_classes": classes}
         network = timm.create_model(name, **options)
         if network.pretrained_cfg.get("fixed_input_size"):
             network = timm.create_model(name, img_size=size, **options)
@@ -111,10 +59,10 @@ def _timm_network(blueprint: ImageBlueprint, pretrained: bool) -> nn.Module:
     return network
 
 
-def _use_group_norm(module: nn.Module) -> None:
+def use_group_norm(module: nn.Module) -> None:
     for name, child in module.named_children():
         if not isinstance(child, nn.BatchNorm2d):
-            _use_group_norm(child)
+            use_group_norm(child)
             continue
         norm = nn.GroupNorm(norm_groups(child.num_features), child.num_features)
         norm.weight, norm.bias = child.weight, child.bias

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedfill.errors import InputError
+from fedfill.base.errors import InputError
+from fedfill.training.blueprints import AudioBlueprint, ImageBlueprint
 from fedfill.training.classifier import Classifier
 
 INPUT, OUTPUT = "pixels", "scores"
@@ -34,8 +35,8 @@ def to_onnx(classifier: Classifier) -> bytes:
     except ImportError:
         raise InputError("Exporting needs more packages: pip install 'fedfill[onnx]'.") from None
     blueprint = classifier.blueprint
-    if blueprint.kind == "clip-prompts":
-        raise InputError("FedMGP's models hold only prompts, and cannot be exported to ONNX.")
+    if not isinstance(blueprint, ImageBlueprint | AudioBlueprint):
+        raise InputError(f"A model of the kind {blueprint.kind} cannot be exported to ONNX.")
     pixels = np.random.default_rng(0).integers(1, 256, (3, *blueprint.medium.shape), np.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:

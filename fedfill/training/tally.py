@@ -1,5 +1,6 @@
 """Counts of right and wrong answers: all that leaves a client of its held-back images."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
+LEAST_LEAD = 0.1  # of the way from chance to no errors
 NO_ANSWER = -1  # in place of a class
 
 Counts = list[Annotated[int, Field(ge=0, le=10**9)]]
@@ -51,6 +53,9 @@ class Tally(BaseModel):
         return self
 
 
+Tallies = dict[str, dict[str, Tally]]  # by model, then by client
+
+
 def site_metrics(by_site: Mapping[str, Tally]) -> dict[str, float]:
     """The values that `promotion.metric` chooses among."""
     total = Tally.total(by_site.values())
@@ -61,3 +66,11 @@ def site_metrics(by_site: Mapping[str, Tally]) -> dict[str, float]:
         "mean_site_accuracy": float(np.mean(accuracies)),
         "worst_site_accuracy": min(accuracies),
     }
+
+
+def bar_over_chance(seen: list[int], deviations: float) -> float:
+    """The balanced accuracy that guessing would not reach on so many images of each class."""
+    present = [count for count in seen if count]
+    chance = 1 / len(present)
+    deviation = chance * math.sqrt(chance * (1 - chance) * sum(1 / count for count in present))
+    return chance + max(LEAST_LEAD * (1 - chance), deviations * deviation)

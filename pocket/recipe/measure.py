@@ -16,13 +16,16 @@ from PIL import Image
 from transformers import CLIPModel, CLIPProcessor
 
 from fedfill.data.dataset import Dataset
-from fedfill.data.digits import COLOURS as DOMAIN_COLOURS
-from fedfill.data.images import Pixels, decode
-from fedfill.data.simulation import read_splits
+from fedfill.data.pixel_view import Pixels
+from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.image.digits import COLOURS as DOMAIN_COLOURS
+from fedfill.modalities.image.medium import Images
+from fedfill.modalities.run_data import read_splits
 from fedfill.settings import resolve
 from fedfill.synthesis.captioner import TransformersCaptioner
 from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.generators.drawing import Order
+from fedfill.training.blueprints import blueprint_of
 from fedfill.training.classifier import Classifier
 from fedfill.training.local import train_locally
 from recipe.project import BUILD, ROOT
@@ -134,9 +137,10 @@ def measure_clip(real: Dataset) -> dict[str, float]:
 
 
 def main() -> None:
-    classes, real, _, _ = read_splits(SETTINGS)
+    classes, real, _, _ = read_splits(SETTINGS, Images(SETTINGS.model.image_size))
     held_back = real.held_out(0.2, "judge")
-    judge, lessons = Classifier.initial(SETTINGS, classes, CPU), real[~held_back]
+    judge = Classifier.initial(blueprint_of(SETTINGS, classes), SETTINGS, CPU)
+    lessons = real[~held_back]
     train_locally(judge, lessons.pixels, lessons.labels, SETTINGS.training, SETTINGS.tuning, 0)
     read = judge.logits(real[held_back].pixels).argmax(1).numpy()
     quality = {

@@ -8,33 +8,34 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedfill.federation.round import Round, between_rounds
-from fedfill.federation.run import Run
-from fedfill.methods import validation
-from fedfill.methods.export import final_scores
+from fedfill.base.slugs import slug
+from fedfill.engine import validation
+from fedfill.engine.round import Round
+from fedfill.engine.run import Run
+from fedfill.engine.scoring import final_scores
+from fedfill.engine.validation import SERVED
 from fedfill.methods.fedmgp import rules
-from fedfill.methods.fedmgp.client import tally_by_halves, variant, with_groups
-from fedfill.methods.fedmgp.records import EXAMINE, OWN, Details, Examined, State
-from fedfill.methods.validation import SERVED
-from fedfill.storage.message import Message, as_part
-from fedfill.storage.records import share_right
-from fedfill.storage.run_folder import CLIENTS_FOLDER, MODEL_FOLDER
-from fedfill.storage.slugs import slug
-from fedfill.training.export import save_model
+from fedfill.methods.fedmgp.client import EXAMINE, TEST, tally_by_halves, variant, with_groups
+from fedfill.methods.fedmgp.records import OWN, Details, Prompts, State
+from fedfill.methods.fedmgp.settings import FedMgpSettings
+from fedfill.methods.fedmgp.steps import prompts_for
+from fedfill.runs.models import save_model
+from fedfill.runs.records import share_right
+from fedfill.runs.run_folder import CLIENTS_FOLDER, MODEL_FOLDER
+from fedfill.training.classifier import Weights
 from fedfill.training.tally import Tally
 
-TEST_BYTES_PER_CALL = 200_000_000
+TEST_BYTES_AT_ONCE = 200_000_000
 FIGURES = ("local", "base", "novel", "cm")
 
 
-def export(run: Run, checkpoint: Message) -> dict[str, Any]:
-    state = State.from_message(checkpoint)
+def export(r: Round, state: State) -> dict[str, Any]:
     # Where nothing was shared, the global prompts are the first ones.
-    shared = with_groups(run.classifier, state.slots or state.initial)
+    run, shared = r.run, with_groups(r.run.classifier, state.slots or state.initial)
     save_model(shared, run.folder / MODEL_FOLDER)
-    with between_rounds(run) as at:
-        held_back, tested = _examine(at, state)
-        at_sites = _test_at_sites(at, state)
+    held_back, tested = _examine(r, state)
+    replies = r.ask_each(TEST, validation.testers(r), prompts_for, r.given(state)).result()
+    at_sites = validation.by_model(replies, [SERVED]) | validation.by_model(replies, [OWN])
     _collect_personal_models(run)
     held_back = {name: tally for name, tally in held_back.items() if any(tally.seen)}
     figures = _figures(run, tested)
@@ -54,43 +55,33 @@ def export(run: Run, checkpoint: Message) -> dict[str, Any]:
     }
 
 
-def _test_at_sites(at: Round, state: State) -> validation.Tallies:
-    found: validation.Tallies = {SERVED: {}, OWN: {}}
-    sites = validation.testers(at)
-    requests = {name: at.post(f"prompts/{slug(name)}", state.for_client(name)) for name in sites}
-    replies = at.call(validation.TEST, requests)
-    for model in found:
-        found |= validation.collect(at, replies, [model])
-    return found
-
-
-def _examine(at: Round, state: State) -> tuple[dict[str, Tally], dict[str, Tally]]:
+def _examine(r: Round, state: State) -> tuple[dict[str, Tally], dict[str, Tally]]:
     """By client, the counts on its held-back images and on the test data."""
-    held_back, parts = {}, dict[str, list[Tally]]()
-    present, chunks = at.run.transport.gather(at), 0
-    for chunk in _test_chunks(at.run):
+
+    def request(r: Round, client: str, chunk: Weights) -> Prompts:
+        return prompts_for(r, client, state).but(test=chunk)
+
+    held_back, parts, chunks = {}, dict[str, list[Tally]](), 0
+    for chunk in _test_chunks(r):
         chunks += 1
-        for name in present:
-            own = state.for_client(name)
-            request = at.post("examination", Message(own.tensors | chunk, own.fields))
-            for key in at.call(EXAMINE, {name: request}).values():
-                examined = Examined(**at.read(key).fields)
-                held_back[name] = examined.held_back
-                parts.setdefault(name, []).extend(filter(None, [examined.test]))
+        replies = r.ask_each(EXAMINE, r.present, request, r.given(chunk)).result()
+        for name, examined in replies.items():
+            held_back[name] = examined.held_back
+            parts.setdefault(name, []).extend(filter(None, [examined.test]))
     return held_back, {n: Tally.total(own) for n, own in parts.items() if len(own) == chunks}
 
 
-def _test_chunks(run: Run) -> Iterator[dict[str, torch.Tensor]]:
-    test, settings = run.data.test, run.settings
-    if test is None or (settings.sites.exchange and not settings.fedmgp.share_test):
+def _test_chunks(r: Round) -> Iterator[Weights]:
+    test, settings = r.run.data.test, r.settings
+    withheld = settings.sites.exchange and not settings.section(FedMgpSettings).share_test
+    if test is None or withheld:
         yield {}
         return
-    size = max(1, TEST_BYTES_PER_CALL // math.prod(test.pixels.shape[1:]))
+    copies = max(1, len(r.present)) if settings.reaches_out else 1
+    size = max(1, TEST_BYTES_AT_ONCE // copies // math.prod(test.pixels.shape[1:]))
+    columns = {"pixels": test.pixels, "labels": test.labels}
     for start in range(0, len(test), size):
-        columns = {"pixels": test.pixels, "labels": test.labels}
-        yield as_part(
-            "test", {k: torch.tensor(v[start : start + size]) for k, v in columns.items()}
-        )
+        yield {name: torch.tensor(each[start : start + size]) for name, each in columns.items()}
 
 
 def _collect_personal_models(run: Run) -> None:
@@ -108,7 +99,7 @@ def _zero_shot(run: Run, clients: Collection[str]) -> dict[str, float | None]:
         return dict.fromkeys(FIGURES)
     plain = variant(run.classifier, groups=1, modalities="visual")
     plain.network.visual = None  # type: ignore[assignment]
-    base = run.settings.fedmgp.base_classes(len(run.data.classes))
+    base = run.settings.section(FedMgpSettings).base_classes(len(run.data.classes))
     tally = tally_by_halves(plain, run.data.test.pixels, run.data.test.labels, base)
     return _figures(run, dict.fromkeys(clients or run.folder.holdings(), tally))
 
@@ -116,7 +107,7 @@ def _zero_shot(run: Run, clients: Collection[str]) -> dict[str, float | None]:
 def _figures(run: Run, tested: dict[str, Tally]) -> dict[str, float | None]:
     """Means over clients. Local is the accuracy on the base classes that a client holds."""
     classes, holdings = len(run.data.classes), run.folder.holdings()
-    is_base = np.arange(classes) < run.settings.fedmgp.base_classes(classes)
+    is_base = np.arange(classes) < run.settings.section(FedMgpSettings).base_classes(classes)
     found: dict[str, list[float]] = {name: [] for name in FIGURES}
     for name, tally in tested.items():
         own = is_base & np.greater(holdings[name].train if name in holdings else 0, 0)

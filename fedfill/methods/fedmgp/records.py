@@ -1,16 +1,12 @@
 """What FedMGP's clients and server say to each other, and what the manifests keep."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from fedfill.storage.message import Message, as_part
-from fedfill.training.classifier import Weights
+from fedfill.engine.payload import Counted, Payload, Tensors
 from fedfill.training.tally import Tally
 
-TRAIN, ADOPT, EXAMINE = "train", "adopt", "examine"
-SLOTS, INITIAL = "slots", "initial"
 OWN = "own"  # a client's prompts, beside the global ones
 
 Modality = Literal["text", "visual"]
@@ -25,18 +21,24 @@ class Sharing(BaseModel):
     cosines: Annotated[list[Cosines], Field(max_length=64)]  # between its groups, after training
 
 
-class Trained(BaseModel):
-    count: Annotated[int, Field(ge=0, le=10**9, strict=True)]
+class Trained(Counted):
     sharing: dict[Modality, Sharing] = {}
     feature_cosine: Annotated[float, Field(ge=-1.001, le=1.001)] | None = None  # between groups
     memory_lost: bool = False
 
 
-class Examined(BaseModel):
+class Update(Trained):
+    prompts: Tensors = {}  # the groups that it chose, in the order of the slots
+
+
+class Examined(Payload):
     """A client's own prompts, choosing among the base classes or among the novel ones."""
 
     held_back: Tally
     test: Tally | None = None
+
+    def scored(self) -> int:
+        return sum(self.held_back.seen)
 
 
 class Details(BaseModel):
@@ -46,19 +48,18 @@ class Details(BaseModel):
     values_uploaded: int = 0
 
 
-@dataclass(frozen=True)
-class State:
-    initial: Weights  # what a client begins from
-    slots: Weights = field(default_factory=dict)  # the global prompts, once there are any
-    remembered: dict[str, int] = field(default_factory=dict)  # the round of each client's prompts
+class Slots(Payload):
+    slots: Tensors = {}  # the global prompts by modality, once there are any
 
-    def to_message(self) -> Message:
-        tensors = as_part(INITIAL, self.initial) | as_part(SLOTS, self.slots)
-        return Message(tensors, {"remembered": self.remembered})
 
-    @classmethod
-    def from_message(cls, message: Message) -> Self:
-        return cls(message.part(INITIAL), message.part(SLOTS), message.fields["remembered"])
+class State(Slots):
+    initial: Tensors  # what a client begins from
+    remembered: dict[str, int] = {}  # the round of each client's prompts
 
-    def for_client(self, name: str) -> Message:
-        return Message(self.to_message().tensors, {"remembered": self.remembered.get(name, 0)})
+
+class Prompts(Slots):
+    """The state, as far as it concerns one client."""
+
+    initial: Tensors
+    remembered: int
+    test: Tensors = {}  # `pixels` and `labels` to examine its prompts on

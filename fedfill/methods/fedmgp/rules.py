@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from fedfill.settings.prompt_learning import FedMgpSettings, Penalty
+from fedfill.methods.fedmgp.settings import FedMgpSettings, Penalty
 
 
 def likeness(features: torch.Tensor, penalty: Penalty) -> torch.Tensor:

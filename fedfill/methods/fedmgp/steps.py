@@ -1,61 +1,46 @@
 """The server's side of a FedMGP round."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 
-from fedfill import incidents
-from fedfill.federation.round import Mail, Outcome, Round
-from fedfill.methods.bounding import FAR, Gauge, shorten_wild
-from fedfill.methods.fedmgp.records import ADOPT, SLOTS, TRAIN, Details, Examined, State, Trained
-from fedfill.methods.screening import screen
-from fedfill.storage.message import Message, as_part
-from fedfill.storage.records import PoolChange, share_right
-from fedfill.storage.run_folder import CHECKPOINT_FILE
-from fedfill.storage.slugs import slug
+from fedfill.base import incidents
+from fedfill.engine.round import Round
+from fedfill.engine.screening import screen
+from fedfill.methods.fedmgp.records import Details, Examined, Prompts, Slots, State, Update
+from fedfill.methods.fedmgp.settings import FedMgpSettings
 from fedfill.training import robust
-
-AGGREGATED = "aggregated"
-
-
-def ask_to_train(at: Round, clients: list[str]) -> Mail:
-    state = State.from_message(at.previous_state())
-    return at.call(TRAIN, {n: at.post(f"slots/{slug(n)}", state.for_client(n)) for n in clients})
+from fedfill.training.aggregation import find_fault
+from fedfill.training.bounding import FAR, Gauge, shortened, wild_shares
 
 
-def aggregate(at: Round, updates: Mail) -> str:
+def prompts_for(r: Round, client: str, state: State) -> Prompts:
+    number = state.remembered.get(client, 0)
+    return Prompts(initial=state.initial, slots=state.slots, remembered=number)
+
+
+def aggregate(r: Round, state: State, updates: Mapping[str, Update]) -> State:
     """Average each slot of each modality, by the clients' sample counts."""
-    with at.step("aggregate"):
-        settings, state = at.run.settings, State.from_message(at.previous_state())
-        first = {name: groups[: settings.fedmgp.slots] for name, groups in state.initial.items()}
-        usable, excluded = screen(at, updates, first)
-        details = Details(clients={n: Trained(**at.read(key).fields) for n, key in usable.items()})
-        details.values_uploaded = len(usable) * sum(slots.numel() for slots in first.values())
-        if usable and settings.fedmgp.slots:
-            start = state.slots or first
-            bounded = usable | shorten_wild(at, usable, start, [Gauge.of(start, start, FAR)])
-            sent = [
-                (at.read(bounded[n]).tensors, each.count) for n, each in details.clients.items()
-            ]
-            state = replace(state, slots=robust.combine(sent, start, settings.server))
-        for name in (name for name, each in details.clients.items() if each.memory_lost):
-            incidents.report(f"{name} had lost its own prompts, and began again from the first.")
-        state = replace(state, remembered=state.remembered | dict.fromkeys(usable, at.number))
-        state.to_message().write(at.files, CHECKPOINT_FILE)
-        at.publish(AGGREGATED, Message(as_part(SLOTS, state.slots)))
-        outcome = Outcome(
-            excluded=excluded, skipped=not usable, accuracy=None, details=details.model_dump()
-        )
-        return at.save("outcome", outcome)
+    count = r.settings.section(FedMgpSettings).slots
+    first = {modality: groups[:count] for modality, groups in state.initial.items()}
+    names = screen(r, updates, lambda u: find_fault(u.prompts, first) if u.count else "no images")
+    usable = {name: updates[name] for name in names}
+    values = len(usable) * sum(slots.numel() for slots in first.values())
+    r.draft.note(Details(clients={**usable}, values_uploaded=values))
+    if usable and count:
+        start = state.slots or first
+        sent = [(name, each.prompts, each.count) for name, each in usable.items()]
+        wild = wild_shares(sent, [Gauge.of(start, start, FAR)])
+        bounded = [(shortened(start, own, wild.get(name)), size) for name, own, size in sent]
+        state = state.but(slots=robust.combine(bounded, start, r.settings.server))
+    for name in (name for name, each in usable.items() if each.memory_lost):
+        incidents.report(f"{name} had lost its own prompts, and began again from the first.")
+    return state.but(remembered=state.remembered | dict.fromkeys(usable, r.number))
 
 
-def write_back(at: Round, clients: list[str], outcome_key: str) -> Mail:
-    counted = at.load(outcome_key, Outcome).details["clients"]
-    return at.call(ADOPT, {name: at.published(AGGREGATED) for name in clients if name in counted})
+def slots_for(r: Round, client: str, state: State) -> Slots | None:
+    """Only a client whose update counted writes the global prompts back."""
+    return Slots(slots=state.slots) if state.remembered.get(client) == r.number else None
 
 
-def commit(at: Round, outcome_key: str, replies: Mail) -> None:
+def score(r: Round, replies: Mapping[str, Examined]) -> None:
     """A round's accuracy is that of its clients' own prompts on the images that they hold back."""
-    outcome = at.load(outcome_key, Outcome)
-    counts = {n: Examined(**at.read(key).fields).held_back.counts for n, key in replies.items()}
-    outcome.validation = {name: each for name, each in sorted(counts.items()) if each[1]}
-    outcome.accuracy = share_right(outcome.validation.values())
-    at.commit(outcome, PoolChange(), {})
+    r.draft.validation = {n: own.held_back.counts for n, own in replies.items() if own.scored()}

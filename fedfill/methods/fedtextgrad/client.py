@@ -6,20 +6,20 @@ from contextlib import suppress
 import numpy as np
 
 from fedfill.data.entry import Entry
-from fedfill.data.questions import question_of
-from fedfill.federation.client import Client
+from fedfill.engine.client import Client, ClientOp, Reveals
+from fedfill.engine.validation import require_few
 from fedfill.methods.fedtextgrad.quoting import is_phrase, quotes
-from fedfill.methods.fedtextgrad.records import Step, Trained, Validated
+from fedfill.methods.fedtextgrad.records import Candidates, Prompt, Step, Trained, Validated
+from fedfill.methods.fedtextgrad.settings import FedTextGradSettings
 from fedfill.methods.fedtextgrad.tutor import Tutor
-from fedfill.methods.validation import require_few
-from fedfill.storage.message import Message
-from fedfill.storage.run_folder import CACHE_FOLDER
-from fedfill.synthesis.chat import Account, OutOfTokensError
+from fedfill.modalities.question.questions import question_of
+from fedfill.runs.run_folder import CACHE_FOLDER
+from fedfill.synthesis.language.account import Account, OutOfTokensError
 
 
-def train(client: Client, request: Message) -> Message:
-    tutor, data = _tutor(client, request), client.data
-    received = prompt = str(request.fields["prompt"])
+def train(client: Client, request: Prompt) -> Trained:
+    tutor, data = _tutor(client, request.allowance), client.data
+    received = prompt = request.prompt
     entries = [*data.train.entries, *data.validation.entries]
     private = [*map(question_of, entries), *(e.label for e in entries if is_phrase(e.label))]
     steps: list[Step] = []
@@ -27,8 +27,7 @@ def train(client: Client, request: Message) -> Message:
         for batch in _batches(client):
             prompt, outcome = step(tutor, prompt, batch, private, received)
             steps.append(outcome)
-    reply = Trained(prompt=prompt, count=len(data.train), steps=steps, used=tutor.account.tally())
-    return Message(fields=reply.model_dump())
+    return Trained(prompt=prompt, count=len(data.train), steps=steps, used=tutor.account.tally())
 
 
 def step(
@@ -44,37 +43,43 @@ def step(
         return prompt, "quoted an example"
     before = sum(each.right for each in attempts)
     after = sum(each.right for each in tutor.solve(candidate, batch))
-    strict = tutor.settings.fedtextgrad.acceptance == "strict"
+    strict = tutor.settings.acceptance == "strict"
     kept = (after > before or after == len(batch)) if strict else after >= before
     return (candidate, "accepted") if kept else (prompt, "worse")
 
 
-def validate(client: Client, request: Message) -> Message:
+def validate(client: Client, request: Candidates) -> Validated:
     """The cache has the older two prompts' replies."""
-    return _score(client, _tutor(client, request), request, list(client.data.validation.entries))
+    tutor = _tutor(client, request.allowance)
+    return _score(client, tutor, request.prompts, list(client.data.validation.entries))
 
 
-def score_test_part(client: Client, request: Message) -> Message:
-    account = Account.open(client.state / CACHE_FOLDER / "tests", 0, request.fields["allowance"])
-    tutor = Tutor(client.settings, client.backends, account)
-    return _score(client, tutor, request, list(client.test.entries) if client.test else [])
+def score_test_part(client: Client, request: Candidates) -> Validated:
+    account = Account.open(client.state / CACHE_FOLDER / "tests", 0, request.allowance)
+    tutor = Tutor(client.settings, client.backends, account, client.limits.critic_model)
+    return _score(client, tutor, request.prompts, list(client.test.entries) if client.test else [])
 
 
-def _score(client: Client, tutor: Tutor, request: Message, questions: list[Entry]) -> Message:
+TRAIN = ClientOp("train", train, Prompt, Trained, (Reveals.TEXT,))
+VALIDATE = ClientOp("validate", validate, Candidates, Validated, (Reveals.SCORES,))
+TEST = ClientOp("test", score_test_part, Candidates, Validated, (Reveals.SCORES,))
+
+
+def _score(client: Client, tutor: Tutor, prompts: list[str], questions: list[Entry]) -> Validated:
     """All three prompts count on the same questions."""
-    require_few(len(request.fields["prompts"]))
-    attempts = [tutor.solve_some(prompt, questions) for prompt in request.fields["prompts"]]
+    require_few(len(prompts))
+    attempts = [tutor.solve_some(prompt, questions) for prompt in prompts]
     if (seen := min(map(len, attempts))) < client.limits.least_count:  # the allowance may be small
         seen = 0
     initial, best, latest = (sum(each.right for each in own[:seen]) for own in attempts)
-    reply = Validated(right=(initial, best, latest), seen=seen, used=tutor.account.tally())
-    return Message(fields=reply.model_dump())
+    return Validated(right=(initial, best, latest), seen=seen, used=tutor.account.tally())
 
 
 def _batches(client: Client) -> Iterator[list[Entry]]:
     """Shuffled passes over the training questions."""
-    settings, entries = client.settings.fedtextgrad, client.data.train.entries
-    random, size = np.random.default_rng(client.seed("batches")), settings.batch_size
+    settings, entries = client.settings.section(FedTextGradSettings), client.data.train.entries
+    random = np.random.default_rng(client.seed("batches"))
+    size = max(settings.batch_size, client.limits.least_count)  # one rewrite may be all that leaves
     waiting: list[Entry] = []
     for _ in range(settings.steps if len(entries) else 0):
         if len(waiting) < size:
@@ -83,6 +88,6 @@ def _batches(client: Client) -> Iterator[list[Entry]]:
         del waiting[:size]
 
 
-def _tutor(client: Client, request: Message) -> Tutor:
-    account = Account.open(client.state / CACHE_FOLDER, client.round, request.fields["allowance"])
-    return Tutor(client.settings, client.backends, account)
+def _tutor(client: Client, allowance: int | None) -> Tutor:
+    account = Account.open(client.state / CACHE_FOLDER, client.round, allowance)
+    return Tutor(client.settings, client.backends, account, client.limits.critic_model)

@@ -1,16 +1,18 @@
 """The most that a simulation can use, if every reply is as long as it may be and none is cached."""
 
 from fedfill.data.dataset import Samples
-from fedfill.data.questions import question_of
-from fedfill.data.simulation import RunData
-from fedfill.methods.generation.cost import Ceiling
+from fedfill.engine.forecast import Ceiling
+from fedfill.methods.fedtextgrad.settings import FedTextGradSettings
+from fedfill.modalities.question.questions import question_of
+from fedfill.modalities.run_data import RunData
 from fedfill.settings import Settings
 from fedfill.synthesis.budget import Spending
 from fedfill.synthesis.prompts.writing import REQUEST_TOKENS
 
 
 def ceiling(settings: Settings, data: RunData[Samples]) -> Ceiling:
-    own, tries, rounds = settings.fedtextgrad, settings.prompts.attempts, settings.rounds
+    own = settings.section(FedTextGradSettings)
+    tries, rounds = settings.prompts.attempts, settings.rounds
     parts = [part for each in data.clients.values() for part in (each.train, each.validation)]
     entries = [entry for part in (*parts, *filter(None, [data.test])) for entry in part.entries]
     question = max(len((question_of(entry) + entry.label).encode()) for entry in entries)

@@ -9,27 +9,33 @@ from typing import Any
 import numpy as np
 
 from fedfill.data.entry import Entry
-from fedfill.federation.round import between_rounds
-from fedfill.federation.run import Run
-from fedfill.methods import validation
-from fedfill.methods.fedtextgrad.records import EVERYONE, Details, Exported, State, Validated
+from fedfill.engine import validation
+from fedfill.engine.generation.spending import spending_by_round
+from fedfill.engine.round import Round
+from fedfill.engine.run import Run
+from fedfill.methods.fedtextgrad.client import TEST
+from fedfill.methods.fedtextgrad.records import (
+    EVERYONE,
+    Candidates,
+    Details,
+    Exported,
+    State,
+    Validated,
+)
 from fedfill.methods.fedtextgrad.steps import total
+from fedfill.methods.fedtextgrad.surprisal import meter_of
 from fedfill.methods.fedtextgrad.tutor import Tutor
-from fedfill.methods.generation.spending import spending_by_round
-from fedfill.storage.message import Message
-from fedfill.storage.records import share_right
-from fedfill.storage.run_folder import CACHE_FOLDER, MODEL_FOLDER
-from fedfill.storage.slugs import slug
+from fedfill.runs.records import share_right
+from fedfill.runs.run_folder import BLUEPRINT_FILE, CACHE_FOLDER, MODEL_FOLDER, PROMPT_FILE
 from fedfill.synthesis.budget import Spending
-from fedfill.synthesis.chat import Account
-from fedfill.training.export import BLUEPRINT_FILE, PROMPT_FILE
+from fedfill.synthesis.language.account import Account
 
 QUESTIONS_AT_ONCE = 32
 DEVIATIONS = 1.96  # of a 95% interval
 
 
-def export(run: Run, checkpoint: Message) -> dict[str, Any]:
-    state, settings = State(**checkpoint.fields), run.settings
+def export(r: Round, state: State) -> dict[str, Any]:
+    run, settings = r.run, r.settings
     shared, own = state.lines[EVERYONE], {n: line for n, line in state.lines.items() if n}
     model = Exported(
         solver=settings.prompts.model,
@@ -44,8 +50,9 @@ def export(run: Run, checkpoint: Message) -> dict[str, Any]:
     spent = spending_by_round(run.folder, 1)[len(rounds)]
     # The cache counts all that tests have ever bought as round 0's.
     account = Account.open(run.folder / CACHE_FOLDER / "tests", 0, spent.tokens_left(settings))
-    at_sites = _test_at_sites(run, state, account.allowance)
-    scores = _on_validation(run, rounds) | _on_test(run, state, account) | _of_sites(run, at_sites)
+    at_sites = _test_at_sites(r, state, account.allowance)
+    tutor, meter = Tutor(settings, run.backends, account), meter_of(settings)
+    scores = _on_validation(run, rounds) | _on_test(run, state, tutor) | _of_sites(run, at_sites)
     tallies = [*(each.writing for each in rounds), *(each.used for each in at_sites.values())]
     used = total([*tallies, account.tally()])
     steps = Counter(step for each in rounds for own in each.steps.values() for step in own)
@@ -54,8 +61,8 @@ def export(run: Run, checkpoint: Message) -> dict[str, Any]:
         "model_round": shared.best_round,
         "steps": steps,
         "accepted_share": steps["accepted"] / steps.total() if steps else None,
-        "prompt_tokens": run.backends.solver.count_tokens(model.prompt),
-        "surprisal": (meter := run.backends.surprisal) and meter.measure(model.prompt).model_dump(),
+        "prompt_tokens": tutor.solver.count_tokens(model.prompt),
+        "surprisal": meter and meter.measure(model.prompt).model_dump(),
         "llm_requests": used.requests,
         "llm_input_tokens": used.input_tokens,
         "llm_output_tokens": used.output_tokens,
@@ -85,13 +92,13 @@ def _on_validation(run: Run, rounds: Sequence[Details]) -> dict[str, Any]:
     }
 
 
-def _on_test(run: Run, state: State, account: Account) -> dict[str, Any]:
+def _on_test(run: Run, state: State, tutor: Tutor) -> dict[str, Any]:
     """Where clients train alone, a question counts as the mean over their prompts."""
     if run.data.test is None:
         return {}
     lines = [line for name, line in state.lines.items() if name] or [state.lines[EVERYONE]]
     prompts = [state.initial, *(text for line in lines for text in (line.best, line.latest))]
-    tutor, questions = Tutor(run.settings, run.backends, account), list(run.data.test.entries)
+    questions = list(run.data.test.entries)
     right = _mark(tutor, prompts, questions)
     if not (count := right.shape[1]):
         return {}
@@ -113,17 +120,13 @@ def _on_test(run: Run, state: State, account: Account) -> dict[str, Any]:
     }
 
 
-def _test_at_sites(run: Run, state: State, tokens: int | None) -> dict[str, Validated]:
-    with between_rounds(run) as at:
-        sites, requests = validation.testers(at), {}
-        for name, line in zip(sites, map(state.line_of, sites), strict=True):
-            prompts = [state.initial, line.best, line.latest]
-            request = Message(
-                {}, {"prompts": prompts, "allowance": tokens and tokens // len(sites)}
-            )
-            requests[name] = at.post(f"candidates/{slug(name)}", request)
-        replies = at.call(validation.TEST, requests)
-        return {name: Validated(**at.read(key).fields) for name, key in sorted(replies.items())}
+def _test_at_sites(r: Round, state: State, tokens: int | None) -> dict[str, Validated]:
+    sites = validation.testers(r)
+
+    def request(r: Round, site: str, state: State) -> Candidates:
+        return Candidates(prompts=state.candidates(site), allowance=tokens and tokens // len(sites))
+
+    return dict(r.ask_each(TEST, sites, request, r.given(state)).result())
 
 
 def _of_sites(run: Run, replies: dict[str, Validated]) -> dict[str, Any]:

@@ -4,30 +4,40 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from fedfill.engine.payload import Count, Counted, Payload
+from fedfill.methods.fedtextgrad.settings import FedTextGradSettings, PromptText
+from fedfill.methods.fedtextgrad.surprisal import Surprisal
 from fedfill.methods.fedtextgrad.tutor import with_rule
-from fedfill.settings.prompt_learning import FedTextGradSettings, PromptText
-from fedfill.storage.message import Message
-from fedfill.synthesis.prompts.writing import WritingTally
-from fedfill.synthesis.surprisal import Surprisal
+from fedfill.synthesis.language.model import Usage
 
-TRAIN, VALIDATE = "train", "validate"
 EVERYONE = ""  # in place of a client's name, for the prompt that all share
 
 Step = Literal["accepted", "worse", "malformed", "too long", "quoted an example"]
-Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
 
 
-class Trained(BaseModel):
+class Prompt(Payload):
+    prompt: str
+    allowance: int | None  # of tokens
+
+
+class Candidates(Payload):
+    prompts: Annotated[list[str], Field(min_length=3)]  # the first, the best so far, the latest
+    allowance: int | None
+
+
+class Trained(Counted):
     prompt: PromptText
-    count: Count
     steps: Annotated[list[Step], Field(max_length=1000)]
-    used: WritingTally  # by this client in this round, so far
+    used: Usage  # by this client in this round, so far
 
 
-class Validated(BaseModel):
-    right: tuple[Count, Count, Count]  # under the first prompt, the best so far, and the new one
+class Validated(Payload):
+    right: tuple[Count, Count, Count]  # under each of the candidates
     seen: Count
-    used: WritingTally
+    used: Usage
+
+    def scored(self) -> int:
+        return self.seen
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
@@ -44,7 +54,7 @@ class Line(BaseModel):
     best_round: int = 0
 
 
-class State(BaseModel):
+class State(Payload):
     initial: str
     lines: dict[str, Line]  # one for everyone, or where nothing is merged also each client's own
 
@@ -53,11 +63,15 @@ class State(BaseModel):
         prompt = with_rule(settings.prompt, settings.format_rule)
         return cls(initial=prompt, lines={EVERYONE: Line(latest=prompt, best=prompt)})
 
-    def line_of(self, client: str) -> Line:
-        return self.lines.get(client, self.lines[EVERYONE])
+    def owner(self, client: str) -> str:
+        """Of the line that it follows."""
+        return client if client in self.lines else EVERYONE
 
-    def to_message(self) -> Message:
-        return Message(fields=self.model_dump())
+    def line_of(self, client: str) -> Line:
+        return self.lines[self.owner(client)]
+
+    def candidates(self, client: str) -> list[str]:
+        return [self.initial, self.line_of(client).best, self.line_of(client).latest]
 
 
 class Version(BaseModel):
@@ -79,7 +93,7 @@ class Details(BaseModel):
     surprisal: Surprisal | None = None
     initial_validation: dict[str, tuple[int, int]] = {}
     best_validation: dict[str, tuple[int, int]] = {}
-    writing: WritingTally = WritingTally()
+    writing: Usage = Usage()
 
 
 class Exported(BaseModel):

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedfill.data.entry import Entry
-from fedfill.data.questions import question_of
 from fedfill.methods.fedtextgrad import answers
+from fedfill.methods.fedtextgrad.settings import MAX_PROMPT_CHARACTERS, FedTextGradSettings
+from fedfill.modalities.question.questions import question_of
 from fedfill.settings import Settings
-from fedfill.settings.prompt_learning import MAX_PROMPT_CHARACTERS, FedTextGradSettings
 from fedfill.synthesis.backends import Backends
-from fedfill.synthesis.chat import CUT, Account, Ask, ChatModel, OutOfTokensError, Reply
+from fedfill.synthesis.language.account import Account, Ask, OutOfTokensError
+from fedfill.synthesis.language.model import CUT, LanguageModel, Reply
 
 OPENING, CLOSING = "<prompt>", "</prompt>"
 
@@ -66,11 +67,16 @@ class Attempt:
     right: bool
 
 
-@dataclass(frozen=True)
 class Tutor:
-    settings: Settings
-    backends: Backends
-    account: Account
+    def __init__(
+        self, settings: Settings, backends: Backends, account: Account, critic: str | None = None
+    ) -> None:
+        self.settings, self._tries = (
+            settings.section(FedTextGradSettings),
+            settings.prompts.attempts,
+        )
+        self.solver, self._critic = language_models(settings, backends, critic)
+        self.account = account
 
     def solve(self, prompt: str, questions: Sequence[Entry]) -> list[Attempt]:
         if len(attempts := self.solve_some(prompt, questions)) < len(questions):
@@ -79,7 +85,7 @@ class Tutor:
 
     def solve_some(self, prompt: str, questions: Sequence[Entry]) -> list[Attempt]:
         """As many of the first questions as the allowance covers."""
-        solver, own = self.backends.solver, self.settings.fedtextgrad
+        solver, own = self.solver, self.settings
         asks = [
             Ask(model=solver.name, system=prompt, user=text, max_tokens=own.answer_tokens)
             for text in map(question_of, questions)
@@ -114,14 +120,14 @@ class Tutor:
         return self._write(MERGING.format(prompts=listed, density=UNIFORM_DENSITY * uniform))
 
     def fits(self, prompt: str) -> bool:
-        return fits(prompt, self.backends.solver, self.settings.fedtextgrad)
+        return fits(prompt, self.solver, self.settings)
 
     def _judged(self, pairs: Sequence[tuple[Entry, Reply]]) -> list[bool]:
         texts = (
             JUDGING.format(question=question_of(q), target=q.label, reply=r.text) for q, r in pairs
         )
         asks = [self._ask(JUDGE, text).model_copy(update={"max_tokens": 8}) for text in texts]
-        verdicts = self.account.ask_some(self.backends.critic, asks)
+        verdicts = self.account.ask_some(self._critic, asks)
         return [
             bool(reply.text and re.match(r"\W*yes\b", verdict.text, re.IGNORECASE))
             for (_, reply), verdict in zip(pairs, verdicts, strict=False)
@@ -129,34 +135,42 @@ class Tutor:
 
     def _criticise(self, requests: Sequence[str], start: str) -> list[str]:
         asks = [self._ask(CRITIC, request, start) for request in requests]
-        return [reply.text for reply in self.account.ask(self.backends.critic, asks)]
+        return [reply.text for reply in self.account.ask(self._critic, asks)]
 
     def _write(self, request: str) -> str | None:
         """None if no try gave a whole prompt after the opening marker."""
-        for attempt in range(self.settings.prompts.attempts):
+        for attempt in range(self._tries):
             ask = self._ask(WRITER, request, START_OF_A_PROMPT).model_copy(
                 update={"attempt": attempt}
             )
-            (reply,) = self.account.ask(self.backends.critic, [ask])
+            (reply,) = self.account.ask(self._critic, [ask])
             whole = not reply.fault or (reply.fault == CUT and CLOSING in reply.text)
             head, closed, _ = reply.text.rpartition(CLOSING)
             _, opened, text = (head if closed else reply.text).rpartition(OPENING)
             if whole and opened and text.strip():
-                return with_rule(text, self.settings.fedtextgrad.format_rule)
+                return with_rule(text, self.settings.format_rule)
         return None
 
     def _ask(self, system: str, user: str, start: str = "") -> Ask:
-        own = self.settings.fedtextgrad
         return Ask(
-            model=self.backends.critic.name,
+            model=self._critic.name,
             system=system,
             user=user,
-            max_tokens=own.critic_tokens,
-            start=start if own.small_critic else "",
+            max_tokens=self.settings.critic_tokens,
+            start=start if self.settings.small_critic else "",
         )
 
 
-def fits(prompt: str, solver: ChatModel, settings: FedTextGradSettings) -> bool:
+def language_models(
+    settings: Settings, backends: Backends, critic: str | None = None
+) -> tuple[LanguageModel, LanguageModel]:
+    """The solver and the critic. A site is told of no critic, and may name its own."""
+    solver = settings.prompts.model
+    critic = critic or settings.section(FedTextGradSettings).critic_model or solver
+    return backends.language_model(solver), backends.language_model(critic)
+
+
+def fits(prompt: str, solver: LanguageModel, settings: FedTextGradSettings) -> bool:
     most = settings.max_prompt_tokens
     if solver.context:  # the other half of what the reply leaves is for the question
         most = min(most, (solver.context - settings.answer_tokens) // 2)

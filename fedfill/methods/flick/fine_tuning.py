@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from torch.nn import functional
 
-from fedfill.data.images import Pixels
-from fedfill.settings.generation import FlickSettings
-from fedfill.training.batches import seeded_dropout, set_training_mode, shuffled_batches
+from fedfill.data.pixel_view import Pixels
+from fedfill.methods.flick.settings import FlickSettings
+from fedfill.training.batches import seeded_dropout, set_training_mode
 from fedfill.training.classifier import Classifier
+from fedfill.training.loop import fit
+
+MOST_VALUES = 128 * 224 * 224 * 3  # in a batch; a ResNet-18 takes about 3 GB for so many
 
 
 def balanced_rows(
@@ -28,24 +30,30 @@ def fine_tune(
     pixels: Pixels,
     labels: NDArray[np.int64],
     settings: FlickSettings,
-    chunk_size: int,
     seed: int,
 ) -> None:
-    """Full-batch Adam on the head, then on everything. Chunks only bound the memory."""
-    random = np.random.default_rng(seed)
+    """Full-batch Adam on the head, then on everything.
+
+    BatchNorm must see all that a step learns from at once. So where memory cannot hold the whole
+    draw, each step takes another balanced part of it.
+    """
+    random, most = np.random.default_rng(seed), max(2, MOST_VALUES // pixels[0].size)
+
+    def batch() -> NDArray[np.int64]:
+        """The draw is sorted by class, and its classes take turns."""
+        turns = np.concatenate([random.permutation(n) for n in np.bincount(labels)])
+        return np.lexsort((random.random(len(labels)), turns))[:most]
+
+    def loss(rows: NDArray[np.int64]) -> torch.Tensor:
+        targets = torch.from_numpy(labels[rows]).to(classifier.device)
+        return classifier.objective.loss(classifier.forward(pixels[rows]), targets)
 
     def descend(parameters: Iterable[nn.Parameter], rate: float) -> None:
         classifier.network.requires_grad_(False)
         optimiser = torch.optim.Adam([weight.requires_grad_() for weight in parameters], rate)
-        for _ in range(settings.fine_tune_steps):
-            optimiser.zero_grad()
-            for rows in shuffled_batches(len(labels), chunk_size, random):
-                set_training_mode(classifier.network, len(rows))
-                targets = torch.from_numpy(labels[rows]).to(classifier.device)
-                loss = functional.cross_entropy(classifier.forward(pixels[rows]), targets)
-                (loss * len(rows) / len(labels)).backward()
-            optimiser.step()
+        fit(optimiser, (batch() for _ in range(settings.fine_tune_steps)), loss)
 
+    set_training_mode(classifier.network, len(labels))
     with seeded_dropout(classifier, seed):
         descend(classifier.head(), settings.head_learning_rate)
         descend(classifier.network.parameters(), settings.full_learning_rate)

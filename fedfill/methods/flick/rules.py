@@ -1,23 +1,13 @@
-"""Flick's choices: what to caption, who is weak on what, and which images to reuse."""
+"""Flick's choices: who is weak on what, and which images to reuse."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedfill.pool.members import Member
+from fedfill.runs.pool.members import Member
 
 Labels = NDArray[np.int64]
-
-
-def choose_to_caption(losses: NDArray[np.float32], labels: Labels) -> list[int]:
-    """One row per class: the hardest of a class that is well learnt, else the cleanest."""
-    by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    means = np.array([losses[rows].mean(dtype=np.float64) for rows in by_class])
-    return [
-        int(rows[losses[rows].argmax() if mean <= means.mean() else losses[rows].argmin()])
-        for rows, mean in zip(by_class, means, strict=True)
-    ]
 
 
 def class_accuracies(predicted: Labels, labels: Labels, classes: int) -> list[float | None]:

@@ -1,141 +1,117 @@
-"""Flick's server steps. Each takes the keys of earlier results and returns the key of its own."""
+"""The server's side of Flick, in the order of the paper."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedfill.federation import parcels
-from fedfill.federation.round import Mail, Round
-from fedfill.methods import fedavg
+from fedfill.engine import deliveries
+from fedfill.engine.generation import captions, supply
+from fedfill.engine.generation.captions import Summary
+from fedfill.engine.inbox import Delivery
+from fedfill.engine.round import Round, named
+from fedfill.methods.fedavg import steps as fedavg
+from fedfill.methods.fedavg.messages import GlobalState, Update
 from fedfill.methods.flick import fine_tuning, rules
-from fedfill.methods.generation.records import Decision, Details, Matches, Script, Supply, Update
-from fedfill.methods.generation.supply import captions_in, draw_missing, write_script
-from fedfill.methods.global_state import Candidate, GlobalState
-from fedfill.pool.members import Member, apply_cap
-from fedfill.pool.samples import SampleKey, read_samples
-from fedfill.storage.records import PoolChange
-from fedfill.storage.run_folder import PROMPTS_FILE
-from fedfill.storage.slugs import slug
+from fedfill.methods.flick.records import Decided, Decision
+from fedfill.methods.flick.settings import FlickSettings
+from fedfill.runs.pool.generation import Script
+from fedfill.runs.pool.members import Member, apply_cap
+from fedfill.runs.pool.samples import SampleKey, read_samples
+from fedfill.runs.records import PoolChange
+from fedfill.runs.run_folder import PROMPTS_FILE
 from fedfill.training.aggregation import find_fault
 
 
-def decide(at: Round, updates: Mail) -> str:
+@dataclass(frozen=True)
+class Images:
+    """The round's, new and reused."""
+
+    drawn: list[SampleKey]
+    reused: list[SampleKey]
+    due: dict[str, list[SampleKey]]  # by client
+
+
+def decide(r: Round, updates: Mapping[str, Update]) -> Decision:
     """Test each local model on the pool as the last round left it."""
-    with at.step("decide"):
-        classes = at.run.data.classes
-        pixels, labels = at.run.pool_pixels(at.stock().pool)
-        accuracies = {}
-        for name, key in fedavg.screen(at, updates)[0].items():
-            logits = at.run.classifier.with_weights(at.read(key).part()).logits(pixels)
-            accuracies[name] = rules.class_accuracies(
-                logits.argmax(1).numpy(), labels, len(classes)
-            )
-        threshold = at.run.settings.flick.accuracy_threshold
-        weak = rules.weak_clients(accuracies, classes.names, threshold)
-        return at.save("decision", Decision(accuracies=accuracies, weak=weak))
+    classes, (pixels, labels) = r.run.data.classes, r.run.pool_pixels(r.stock.pool)
+    accuracies = {}
+    for name in fedavg.usable(r, updates):
+        model = r.run.classifier.with_weights(updates[name].weights)
+        predicted = model.objective.predict(model.logits(pixels))
+        accuracies[name] = rules.class_accuracies(predicted, labels, len(classes))
+    weak = rules.weak_clients(accuracies, classes.names, _own(r).accuracy_threshold)
+    r.draft.note(decided := Decided(decision=Decision(accuracies=accuracies, weak=weak)))
+    return decided.decision
 
 
-def write_prompts(at: Round, decision_key: str, summaries: Mail) -> str:
-    with at.step("prompt"):
-        run, decision, flick = at.run, at.load(decision_key, Decision), at.run.settings.flick
-        script = write_script(
-            at,
-            run.backends.writer if flick.commonsense else None,
-            list(decision.weak),
-            flick.images_per_class,
-            captions_in(at, summaries, decision.accuracies),
-            echo=not flick.commonsense,
-        )
-        at.files.save(PROMPTS_FILE, script)
-        return PROMPTS_FILE
+def prompt(r: Round, decision: Decision, summaries: Mapping[str, Summary]) -> Script:
+    own, heard = _own(r), captions.received(r, summaries)
+    script = supply.write_script(
+        r,
+        r.run.backends.writer if own.commonsense else None,
+        list(decision.weak),
+        own.images_per_class,
+        [caption for caption in heard if caption.client in decision.accuracies],
+        echo=not own.commonsense,
+    )
+    r.files.save(PROMPTS_FILE, script)
+    return script
 
 
-def retrieve(at: Round, decision_key: str, script_key: str) -> str:
-    with at.step("retrieve"):
-        prompts = at.files.load(script_key, Script).prompts
-        pool = at.stock().pool if at.run.settings.flick.retrieve else []
-        cosines = np.empty((len(prompts), len(pool)), dtype=np.float32)
-        if prompts and pool:
-            new = [prompt.text for prompt in prompts]
-            old = [sample.prompt for sample in read_samples(at.run.folder, pool)]
-            distinct, rows = np.unique(new + old, return_inverse=True)
-            vectors = at.run.backends.embedder.embed(distinct.tolist())[rows]
-            # Rounded, so that equal prompts reach a threshold of 1.
-            cosines = (vectors[: len(new)] @ vectors[len(new) :].T).round(5)
-        matches = rules.match_prompts(
-            [prompt.label for prompt in prompts],
-            cosines,
-            pool,
-            at.load(decision_key, Decision).weak,
-            at.run.settings.flick.retrieval_threshold,
-        )
-        return at.save("matches", Matches(by_prompt=list(matches)))
+def retrieve(r: Round, decision: Decision, script: Script) -> list[Member | None]:
+    prompts, pool = script.prompts, r.stock.pool if _own(r).retrieve else []
+    cosines = np.empty((len(prompts), len(pool)), dtype=np.float32)
+    if prompts and pool:
+        new = [each.text for each in prompts]
+        old = [sample.prompt for sample in read_samples(r.run.folder, pool)]
+        distinct, rows = np.unique(new + old, return_inverse=True)
+        vectors = r.run.backends.embedder.embed(distinct.tolist())[rows]
+        # Rounded, so that equal prompts reach a threshold of 1.
+        cosines = (vectors[: len(new)] @ vectors[len(new) :].T).round(5)
+    labels = [each.label for each in prompts]
+    return rules.match_prompts(labels, cosines, pool, decision.weak, _own(r).retrieval_threshold)
 
 
-def generate(at: Round, script_key: str, matches_key: str) -> str:
-    with at.step("generate"):
-        script, matches = at.files.load(script_key, Script), at.load(matches_key, Matches)
-        return at.save("supply", draw_missing(at, script, matches.by_prompt))
+def generate(r: Round, decision: Decision, script: Script, matches: list[Member | None]) -> Images:
+    found = supply.draw_missing(r, script, list(matches))
+    due: dict[str, list[SampleKey]] = {}
+    for key in filter(None, found.by_prompt if _own(r).compensate else ()):
+        for name in decision.weak[key.label]:
+            due.setdefault(name, []).append(key)
+    return Images(found.drawn(r.number), found.reused(r.number), due)
 
 
-def pack_parcels(at: Round, clients: Sequence[str], decision_key: str, supply_key: str) -> Mail:
-    """A message of images for each of these clients that is due any."""
-    due = _deliveries(at, at.load(decision_key, Decision), at.load(supply_key, Supply))
-    return {
-        name: at.post(f"parcels/{slug(name)}", parcels.pack(at.run, due[name]))
-        for name in clients
-        if name in due
-    }
+def delivery(r: Round, client: str, images: Images) -> Delivery | None:
+    return deliveries.pack(r.run, images.due[client]) if client in images.due else None
 
 
-def update_pool(at: Round, decision_key: str, script_key: str, supply_key: str) -> str:
-    decision, supply = at.load(decision_key, Decision), at.load(supply_key, Supply)
-    arrivals = [Member(**dict(key)) for key in supply.drawn(at.number)]
-    pool, dropped = apply_cap(at.stock().pool + arrivals, at.run.settings.flick.pool_per_class)
-    due = _deliveries(at, decision, supply)
-    change = PoolChange(
+def update_pool(r: Round, images: Images) -> list[Member]:
+    arrivals = [Member(**dict(key)) for key in images.drawn]
+    pool, dropped = apply_cap(r.stock.pool + arrivals, _own(r).pool_per_class)
+    r.draft.pool = PoolChange(
         added={member.id: member.label for member in arrivals},
-        reused=[key.id for key in supply.reused(at.number)],
-        delivered={client: [key.id for key in keys] for client, keys in due.items()},
+        reused=[key.id for key in images.reused],
+        delivered={client: [key.id for key in keys] for client, keys in images.due.items()},
         dropped=[member.id for member in dropped],
     )
-    writing = at.files.load(script_key, Script).tally
-    details = Details(decision=decision, writing=writing, supply=supply)
-    return at.save("update", Update(pool=pool, change=change, details=details))
+    return pool
 
 
-def fine_tune(at: Round, candidate_key: str, update_key: str) -> str:
-    run, candidate = at.run, at.load(candidate_key, Candidate)
-    if candidate.skipped:
-        return candidate_key
-    with at.step("fine-tune"):
-        pixels, labels = run.pool_pixels(at.load(update_key, Update).pool)
-        random = np.random.default_rng(at.seed("balanced draw"))
-        rows = fine_tuning.balanced_rows(labels, len(run.data.classes), random)
-        if not len(rows):
-            return candidate_key
-        state = GlobalState.from_message(at.read(candidate.state))
-        classifier = run.classifier.with_weights(state.weights)
-        fine_tuning.fine_tune(
-            classifier,
-            pixels[rows],
-            labels[rows],
-            run.settings.flick,
-            run.settings.training.batch_size,
-            at.seed("fine-tuning"),
-        )
-        weights = classifier.weights()
-        if find_fault(weights, state.weights):
-            return candidate_key  # it diverged; the aggregate is still good
-        key = at.post("fine-tuned", replace(state, weights=weights).to_message())
-        return at.save("fine-tuned", candidate.model_copy(update={"state": key}))
+@named("fine-tune")
+def fine_tune(r: Round, state: GlobalState, pool: list[Member]) -> GlobalState:
+    if r.draft.skipped:
+        return state
+    pixels, labels = r.run.pool_pixels(pool)
+    random = np.random.default_rng(r.seed("balanced draw"))
+    if not len(rows := fine_tuning.balanced_rows(labels, len(r.run.data.classes), random)):
+        return state
+    model = r.run.classifier.with_weights(state.weights)
+    fine_tuning.fine_tune(model, pixels[rows], labels[rows], _own(r), r.seed("fine-tuning"))
+    weights = model.weights()
+    # If it diverged, the aggregate is still good.
+    return state if find_fault(weights, state.weights) else state.but(weights=weights)
 
 
-def _deliveries(at: Round, decision: Decision, supply: Supply) -> dict[str, list[SampleKey]]:
-    due: dict[str, list[SampleKey]] = {}
-    if at.run.settings.flick.compensate:
-        for key in filter(None, supply.by_prompt):
-            for name in decision.weak[key.label]:
-                due.setdefault(name, []).append(key)
-    return due
+def _own(r: Round) -> FlickSettings:
+    return r.settings.section(FlickSettings)

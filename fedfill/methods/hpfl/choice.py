@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fedfill.methods.hpfl.markers import Marker, total_variance
 from fedfill.methods.hpfl.selectors import SELECTORS
-from fedfill.settings.hpfl import HpflSettings, SelectorName
+from fedfill.methods.hpfl.settings import HpflSettings, SelectorName
 
 MOST_BATCH_ROWS = 1000  # of a larger batch, these many stand for the whole
 SAMPLING_MARGIN = 2

@@ -1,79 +1,102 @@
 """A client's part: making its plug-in, and trying selection on the samples that it holds back."""
 
-from dataclasses import replace
-
-from pydantic import BaseModel
-
-from fedfill.federation.client import Client
+from fedfill.engine.client import Client, ClientOp, Reveals
+from fedfill.engine.payload import Payload, Tensors
+from fedfill.engine.validation import Scores
 from fedfill.methods.hpfl.choice import Choice, Rule, choose
 from fedfill.methods.hpfl.issued import issue
 from fedfill.methods.hpfl.markers import Marker
-from fedfill.methods.hpfl.plug_in import MARKER, Plugged, PlugIn, logits_of
-from fedfill.methods.validation import Validated
-from fedfill.storage.message import Message, as_part
+from fedfill.methods.hpfl.plug_in import ROWS, PlugIn, logits_of
+from fedfill.methods.hpfl.settings import HpflSettings
 from fedfill.training.classifier import Classifier
-from fedfill.training.tally import Tally
 
-PLUG, SELECT, QUERY, TRY = "plug", "select", "query", "try"
 GLOBAL, OWN, CHOSEN = "global", "own", "chosen"
+NO_PLUG_IN = PlugIn(count=0)
 
 
-class Selected(BaseModel):
-    choice: Choice | None
+class Backbone(Payload):
+    weights: Tensors
 
 
-def plug(client: Client, request: Message) -> Message:
-    settings, data = client.settings.hpfl, client.data.train
-    declined = Message(fields=Plugged(count=0).model_dump())
-    if not settings.enabled or not len(data):  # a site's policy may have turned it off
-        return declined
-    backbone = client.classifier.with_weights(request.part())
+class Markers(Backbone):
+    """Some of the store's, by their plug-ins' names."""
+
+    marker: Tensors
+    noise: dict[str, float]
+    rule: Rule
+
+
+class Selected(Payload):
+    choice: Choice | None = None
+
+
+class Query(Payload):
+    marker: Tensors = {}
+
+
+class Heads(Backbone):
+    own: Tensors = {}
+    chosen: Tensors = {}
+
+
+def plug(client: Client, request: Backbone) -> PlugIn:
+    if not len(data := client.data.train):
+        return NO_PLUG_IN
+    backbone = client.classifier.with_weights(request.weights)
+    settings = client.settings.section(HpflSettings)
     plug_in = PlugIn.train(backbone, data, settings, client.private_seed("plug-in"))
-    marker = plug_in.marker if client.simulated else issue(client, backbone, data)
-    return replace(plug_in, marker=marker).to_message() if marker else declined
+    if client.simulated:
+        return plug_in
+    marker = issue(client, backbone, data)
+    return PlugIn.of(plug_in.head, marker, plug_in.count) if marker else NO_PLUG_IN
 
 
-def select(client: Client, request: Message) -> Message:
-    """The request has some of the store's markers. Only a name and a score go back."""
-    backbone, data = client.classifier.with_weights(request.part()), client.data.validation
+def select(client: Client, request: Markers) -> Selected:
+    """Only a name and a score go back."""
+    backbone, data = client.classifier.with_weights(request.weights), client.data.validation
     if client.simulated and len(data):
         features = backbone.features(data.pixels)
-    elif noised := _noised(
-        client, backbone
-    ):  # distances to crafted markers locate what they measure
-        features = noised.rows
+    elif noised := _noised(client, backbone):
+        features = noised.rows  # distances to crafted markers would locate the clean ones
     else:
-        return Message(fields=Selected(choice=None).model_dump())
-    rows, noises = request.part(MARKER), request.fields["noise"]
-    markers = ((name, Marker(rows[name], noises[name])) for name in rows)
-    (choice,) = choose([features], markers, Rule.model_validate(request.fields["rule"]))
-    return Message(fields=Selected(choice=choice).model_dump())
+        return Selected()
+    markers = ((name, Marker(rows, request.noise[name])) for name, rows in request.marker.items())
+    (choice,) = choose([features], markers, request.rule)
+    return Selected(choice=choice)
 
 
-def query(client: Client, request: Message) -> Message:
+def query(client: Client, request: Backbone) -> Query:
     """For the server to choose from."""
-    noised = _noised(client, client.classifier.with_weights(request.part()))
-    return Message(as_part(MARKER, {"rows": noised.rows})) if noised else Message()
+    noised = _noised(client, client.classifier.with_weights(request.weights))
+    return Query(marker={ROWS: noised.rows} if noised else {})
+
+
+def try_heads(client: Client, request: Heads) -> Scores:
+    if not len(data := client.data.validation):
+        return Scores()
+    backbone = client.classifier.with_weights(request.weights)
+    features, plain = backbone.features(data.pixels), backbone.linear_head()
+    heads = {GLOBAL: plain, OWN: request.own or plain, CHOSEN: request.chosen or plain}
+    count = backbone.objective.count
+    return Scores(tallies={n: count(logits_of(h, features), data.labels) for n, h in heads.items()})
+
+
+PLUG = ClientOp(
+    "plug", plug, Backbone, PlugIn, (Reveals.WEIGHTS, Reveals.FEATURES), declined=NO_PLUG_IN
+)
+SELECT = ClientOp("select", select, Markers, Selected, (Reveals.FEATURES,), declined=Selected())
+QUERY = ClientOp("query", query, Backbone, Query, (Reveals.FEATURES,), declined=Query())
+# The coordinator chooses the heads, so their counts tell of the features that they are given.
+TRY = ClientOp(
+    "try", try_heads, Heads, Scores, (Reveals.SCORES, Reveals.FEATURES), declined=Scores()
+)
 
 
 def _noised(client: Client, backbone: Classifier) -> Marker | None:
     """The features of the samples that it holds back."""
-    settings, data = client.settings.hpfl, client.data.validation
-    if not settings.enabled or not len(data):
+    if not len(data := client.data.validation):
         return None
     if not client.simulated:
         return issue(client, backbone, data)
-    features = backbone.features(data.pixels)
+    settings, features = client.settings.section(HpflSettings), backbone.features(data.pixels)
     return Marker.of(features, settings.noise, settings.marker_rows, client.private_seed("query"))
-
-
-def try_heads(client: Client, request: Message) -> Message:
-    if not client.settings.hpfl.enabled or not len(client.data.validation):
-        return Message(fields=Validated(tallies={}).model_dump())
-    backbone, data = client.classifier.with_weights(request.part()), client.data.validation
-    features, classes = backbone.features(data.pixels), len(backbone.blueprint.classes)
-    tallies = {}
-    for name in (GLOBAL, OWN, CHOSEN):
-        logits = logits_of(request.part(name) or backbone.linear_head(), features)
-        tallies[name] = Tally.of(logits.argmax(1).numpy(), data.labels, classes)
-    return Message(fields=Validated(tallies=tallies).model_dump())

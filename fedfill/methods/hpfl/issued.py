@@ -11,8 +11,9 @@ from collections import Counter
 import numpy as np
 
 from fedfill.data.dataset import Dataset
-from fedfill.federation.client import Client
+from fedfill.engine.client import Client
 from fedfill.methods.hpfl.markers import Marker
+from fedfill.methods.hpfl.settings import HpflSettings
 from fedfill.storage.message import Message
 from fedfill.training.classifier import Classifier
 
@@ -21,7 +22,7 @@ FOLDER = "markers"
 
 def issue(client: Client, backbone: Classifier, data: Dataset) -> Marker | None:
     """None if too few images are left whose features may be noised."""
-    settings, folder = client.settings.hpfl, client.books.folder / FOLDER
+    settings, folder = client.settings.section(HpflSettings), client.budget.folder / FOLDER
     if settings.marker_rows < client.limits.least_count:
         return None
     described = Message(backbone.weights(), {"blueprint": backbone.blueprint.model_dump_json()})
@@ -41,7 +42,8 @@ def issue(client: Client, backbone: Classifier, data: Dataset) -> Marker | None:
     if len(pictures := left[: settings.marker_rows]) < client.limits.least_count:
         return None
     features = backbone.features(data[np.array([rows[each] for each in pictures])].pixels)
-    marker = Marker.of(features, settings.noise, len(pictures), client.private_seed("marker"))
+    noise = max(settings.noise, client.limits.least_noise)
+    marker = Marker.of(features, noise, len(pictures), client.private_seed("marker"))
     facts = {"backbone": subject, "noise": marker.noise, "pictures": pictures}
     record = Message({"rows": marker.rows}, facts)
     folder.sync(record.write(folder, f"{secrets.token_hex(8)}.safetensors"))

@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from fedfill.base.seeds import derive_seed
 from fedfill.data.dataset import Dataset
 from fedfill.data.holdings import ClientData, Holdings
 from fedfill.data.partition import Rows, proportional
@@ -13,10 +14,8 @@ from fedfill.methods.hpfl.choice import Rule, choose
 from fedfill.methods.hpfl.figures import Row
 from fedfill.methods.hpfl.label_shift import with_batch_prior
 from fedfill.methods.hpfl.markers import Marker
-from fedfill.methods.hpfl.plug_in import logits_of
 from fedfill.methods.hpfl.selectors import SELECTORS
 from fedfill.methods.hpfl.store import PlugInStore
-from fedfill.seeds import derive_seed
 
 BATCH_SIZES = (1, 4, 16, 64)
 MIXED_SIZE = 64
@@ -35,7 +34,7 @@ class Study:
             store.backbone.features(test.pixels),
             torch.from_numpy(test.labels),
         )
-        self._global = logits_of(store.head(None), self._features)
+        self._global = store.logits(None, self._features)
         # Federated heads lean towards recent clients' classes, so the true prior would serve worse.
         self._prior = self._global.softmax(1).mean(0).clamp(min=1e-9)
         shares = proportional(test.labels, test.domains, holdings, self._random)
@@ -44,7 +43,7 @@ class Study:
         for name, rows in self._shares.items():
             self._owners[rows] = name
             if name in store.index.plug_ins:
-                self._own[rows] = logits_of(store.head(name), self._features[rows])
+                self._own[rows] = store.logits(name, self._features[rows])
 
     def headline(self) -> Row:
         return self._selecting(list(self._shares.values()))
@@ -100,7 +99,7 @@ class Study:
             served = np.concatenate(
                 [b for b, each in zip(batches, chosen, strict=True) if each == name]
             )
-            answers[served] = logits_of(self._store.head(name), self._features[served])
+            answers[served] = self._store.logits(name, self._features[served])
         adapted = torch.cat([with_batch_prior(self._global[each], self._prior) for each in batches])
         wanted = [self._store.stands_for(self._owners[batch[0]]) for batch in batches]
 

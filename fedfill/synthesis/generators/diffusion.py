@@ -10,8 +10,8 @@ from diffusers import DiffusionPipeline
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedfill.errors import InputError
-from fedfill.model_files import loading
+from fedfill.base.errors import InputError
+from fedfill.base.model_files import loading
 from fedfill.settings.generation import GeneratorSettings
 from fedfill.settings.speed import SpeedSettings
 from fedfill.synthesis.generators.drawing import Drawing, Order, origin_of

@@ -10,13 +10,14 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
-from fedfill.data import audio
+from fedfill.base.model_files import loading, revision
+from fedfill.base.seeds import derive_seed
 from fedfill.data.entry import UnreadableError
-from fedfill.data.images import to_png
-from fedfill.model_files import loading, revision
-from fedfill.seeds import derive_seed
+from fedfill.modalities.audio import waves
+from fedfill.modalities.audio.voices import Manner
+from fedfill.modalities.image.decoding import to_png
 from fedfill.settings.generation import GeneratorSettings
 from fedfill.synthesis.cache import Cache
 from fedfill.synthesis.naming import ClassFinder
@@ -50,17 +51,6 @@ def origin_of(settings: GeneratorSettings, kind: str, commit: str | None = None)
     return Origin(backend="diffusers", model=settings.model, revision=commit, **numbers)
 
 
-class Manner(BaseModel):
-    """How a clip's words were spoken."""
-
-    voice: str
-    revision: str = ""
-    speaker: int = 0
-    speed: float
-    pitch: float
-    ending: str
-
-
 class Order(BaseModel):
     label: str
     prompt: str
@@ -72,8 +62,7 @@ class Order(BaseModel):
 class Drawing(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    # PNG or WAV. An interrupted round of an earlier release has kept it under the name `png`.
-    content: bytes = Field(default=b"", validation_alias=AliasChoices("content", "png"))
+    content: bytes = b""  # PNG or WAV
     manner: Manner | None = None
     fault: str | None = None
     prompt: str | None = None  # as a worker shortened it
@@ -89,8 +78,8 @@ class Drawing(BaseModel):
         cls, samples: NDArray[np.floating], rate: int, manner: Manner | None = None
     ) -> "Drawing":
         try:
-            wav = audio.to_wav(audio.from_samples(samples.astype(np.float32), rate))
-            audio.decode(wav)  # resampling and rounding may have left nothing
+            wav = waves.to_wav(waves.from_samples(samples.astype(np.float32), rate))
+            waves.decode(wav)  # resampling and rounding may have left nothing
         except UnreadableError as error:
             return cls(fault=str(error))
         return cls(content=wav, manner=manner)
@@ -109,7 +98,7 @@ class Generator(Protocol):
 
 
 @dataclass
-class Studio:
+class Ordering:
     generator: Generator
     finder: ClassFinder
     cache: Cache[Drawing]

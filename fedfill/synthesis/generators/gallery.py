@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fedfill.data import audio, upper_folders
+from fedfill.base.errors import InputError
+from fedfill.base.seeds import derive_seed
+from fedfill.data import upper_folders
 from fedfill.data.classes import ClassMap
 from fedfill.data.decoding import decode_entries
-from fedfill.data.images import decode
-from fedfill.data.kinds import AUDIO, KINDS
-from fedfill.data.media import Clips, Images
-from fedfill.data.simulation import RunData
 from fedfill.data.sources import list_entries
-from fedfill.errors import InputError
-from fedfill.seeds import derive_seed
+from fedfill.modalities.audio import waves
+from fedfill.modalities.audio.medium import Clips
+from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.image.medium import Images
+from fedfill.modalities.registry import AUDIO, MODALITIES
+from fedfill.modalities.run_data import RunData
 from fedfill.settings import Settings
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
 
@@ -26,7 +28,7 @@ class Gallery:
     concurrency = 1
 
     def __init__(self, source: str, classes: ClassMap, settings: Settings) -> None:
-        self._kind = kind = KINDS[settings.data.kind]
+        self._kind = kind = MODALITIES[settings.data.kind]
         entries, is_patients = list_entries(source, kind), settings.data.upper_folders == "patients"
         if is_patients and upper_folders.has_upper_folders(source, entries):
             entries = upper_folders.as_patients(entries)
@@ -73,5 +75,5 @@ class Gallery:
             return Drawing(fault=SCORED)
         content = self._images.entries[row].content
         if self._kind == AUDIO:
-            return Drawing.of_sound(audio.decode(content)[:, None], audio.RATE)
+            return Drawing.of_sound(waves.decode(content)[:, None], waves.RATE)
         return Drawing.of(decode(content))

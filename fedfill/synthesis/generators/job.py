@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fedfill.data.classes import ClassMap
 from fedfill.data.entry import UnreadableError
-from fedfill.data.media import Medium
+from fedfill.data.modality import Medium
 from fedfill.storage.message import Message
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import openai
 
+from fedfill.base.errors import InputError
 from fedfill.data.entry import UnreadableError
-from fedfill.data.images import decode
-from fedfill.errors import InputError
+from fedfill.modalities.image.decoding import decode
 from fedfill.settings.generation import GeneratorSettings
 from fedfill.synthesis.endpoint import CONCURRENCY, Endpoint
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin

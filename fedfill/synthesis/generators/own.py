@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from fedfill.data.images import decode, to_png
-from fedfill.errors import InputError
-from fedfill.own_code import blaming, digest_of_code, own_function
+from fedfill.base.errors import InputError
+from fedfill.base.own_code import blaming, digest_of_code, own_function
+from fedfill.modalities.image.decoding import decode, to_png
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
 
 SETTING = "generator.code"

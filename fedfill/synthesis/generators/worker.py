@@ -2,9 +2,9 @@
 
 import logging
 
-from fedfill.exchange.listener import Listener, RefusalError
-from fedfill.exchange.protocol import Call
-from fedfill.hardware import ALL_THREADS, use_threads
+from fedfill.base.hardware import ALL_THREADS, use_threads
+from fedfill.storage.mailbox.listener import Listener, RefusalError
+from fedfill.storage.mailbox.protocol import Call
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 from fedfill.synthesis.generators.diffusion import Diffusion

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from fedfill import incidents
-from fedfill.cancellation import Cancellation
+from fedfill.base import incidents
+from fedfill.base.cancellation import Cancellation
+from fedfill.base.errors import InputError, bullets
 from fedfill.data.classes import ClassMap
-from fedfill.data.media import medium_of
-from fedfill.errors import InputError, bullets
-from fedfill.exchange.member import Member, Members, NoAnswerError, Request
+from fedfill.modalities.registry import MODALITIES
 from fedfill.settings.generation import GeneratorSettings
 from fedfill.settings.schema import Settings
+from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peer, Peers
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 from fedfill.synthesis.generators.drawing import NO_WORKER, Drawing, Order, Origin
@@ -31,9 +31,11 @@ class Workers:
     def __init__(
         self, queue: str, run: Settings, classes: ClassMap, cancellation: Cancellation
     ) -> None:
-        settings, self._medium = run.generator, medium_of(run)
+        settings, medium = run.generator, MODALITIES[run.data.kind].medium(run)
+        assert medium, "nothing draws questions"
+        self._medium = medium
         self.batch_size, self.concurrency = settings.batch_on("cpu"), settings.concurrency
-        self._members = Members(Store.at(queue), settings.timeout, settings.timeout)
+        self._peers = Peers(Store.at(queue), settings.timeout, settings.timeout)
         self._classes, self._cancellation = classes, cancellation
         self._caller = secrets.token_hex(8)
         self._load: Counter[str] = Counter()
@@ -49,7 +51,7 @@ class Workers:
     def draw(self, orders: Sequence[Order]) -> list[Drawing]:
         """One worker after another is tried. If none answers, the round goes on short of images."""
         job = Job(origin=self.origin, classes=self._classes, orders=list(orders))
-        request = Request(self._caller, 0, DRAW, {}, Message(fields=job.model_dump()).to_bytes())
+        request = Outgoing(self._caller, 0, DRAW, {}, Message(fields=job.model_dump()).to_bytes())
         tried: set[str] = set()
         while worker := self._least_busy(tried):
             tried.add(worker.name)
@@ -62,7 +64,7 @@ class Workers:
                     self._load[worker.name] -= 1
         return [Drawing(fault=NO_WORKER)] * len(orders)
 
-    def _ask(self, worker: Member, request: Request, count: int) -> list[Drawing]:
+    def _ask(self, worker: Peer, request: Outgoing, count: int) -> list[Drawing]:
         with worker.calling(request) as pending:
             reply = worker.receive(pending, count * MAX_PICTURE_BYTES, self._cancellation)
         with suppress(ValueError):
@@ -71,16 +73,16 @@ class Workers:
                 return drawings
         raise NoAnswerError("sent a malformed reply")
 
-    def _least_busy(self, tried: set[str]) -> Member | None:
+    def _least_busy(self, tried: set[str]) -> Peer | None:
         with self._choosing:
-            ready = [m for m in self._members.discover() if m.name not in tried and not m.trouble()]
+            ready = [m for m in self._peers.discover() if m.name not in tried and not m.trouble()]
             if chosen := min(ready, key=lambda each: self._load[each.name], default=None):
                 self._load[chosen.name] += 1
             return chosen
 
     def _first_offer(self, settings: GeneratorSettings) -> Origin:
         """A worker that is down just now will do: its last heartbeat names the model's revision."""
-        queue = self._members.folder
+        queue = self._peers.folder
         started = queue.clock()
         logger.info("Looking for a generator worker at %s.", queue.url)
         while not (offers := self._offers()) and queue.clock() - started < settings.timeout:
@@ -95,7 +97,7 @@ class Workers:
 
     def _offers(self) -> dict[str, Origin]:
         offers = {}
-        for member in sorted(self._members.discover(), key=lambda each: bool(each.trouble())):
+        for peer in sorted(self._peers.discover(), key=lambda each: bool(each.trouble())):
             with suppress(ValidationError):
-                offers[member.name] = Origin.model_validate(member.card and member.card.offer)
+                offers[peer.name] = Origin.model_validate(peer.heartbeat and peer.heartbeat.offer)
         return offers

@@ -1,21 +1,18 @@
 """Prompts from a small local chat model.
 
-A model of a few hundred million weights cannot follow Flick's whole instruction, and when asked to
-swap a caption's subject it often keeps the old one. So it gets one caption at a time with the old
-subject masked, two worked examples, and the new subject as the start of its answer. It writes the
-style and the setting.
+A model of a few hundred million weights cannot follow the instruction that a large one gets, and
+when asked to swap a caption's subject it often keeps the old one. So it gets one caption at a time
+with the old subject masked, two worked examples, and the new subject as the start of its answer. It
+writes the style and the setting.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
-import torch
 
-from fedfill.seeds import derive_seed
+from fedfill.base.seeds import derive_seed
 from fedfill.settings.generation import PromptSettings
+from fedfill.synthesis.language.model import Chat, LanguageModel
 from fedfill.synthesis.naming import ClassFinder
-from fedfill.synthesis.prompts.local_model import Chat, Completion, LocalChatModel
-from fedfill.synthesis.prompts.writing import Answer, Brief, Question
+from fedfill.synthesis.prompts.writing import Brief, Question
 
 INSTRUCTIONS = "Rewrite the caption for the new subject. Keep its style and colours."
 EXAMPLES = (
@@ -28,11 +25,9 @@ NO_CAPTION = "a photograph in daylight"
 
 class LocalWriter:
     batch_size = 25
-    concurrency = 1
 
-    def __init__(self, settings: PromptSettings, finder: ClassFinder, device: torch.device) -> None:
-        self._settings, self._finder = settings, finder
-        self._model = LocalChatModel(settings.model, device)
+    def __init__(self, model: LanguageModel, settings: PromptSettings, finder: ClassFinder) -> None:
+        self.model, self._settings, self._finder = model, settings, finder
 
     def shown(self, caption: str) -> str:
         return self._finder.mask(caption, MASK)
@@ -57,30 +52,17 @@ class LocalWriter:
             )
         return questions
 
-    def answer(self, questions: Sequence[Question]) -> list[Answer]:
-        chats = [_chat(question) for question in questions]
-        lines = self._model.finish_lines(
-            chats, self._settings.max_tokens, self._settings.temperature
-        )
-        return [_answer(chat, line) for chat, line in zip(chats, lines, strict=True)]
+    def chat(self, question: Question) -> Chat:
+        turns = [("system", INSTRUCTIONS)]
+        for caption, subject, style in EXAMPLES:
+            turns += [
+                ("user", f"{caption}\nSubject: {subject}"),
+                ("assistant", f"{subject}, {style}"),
+            ]
+        turns.append(("user", f"{question.captions[0]}\nSubject: {question.subject}"))
+        temperature = 0 if question.seed is None else self._settings.temperature
+        start = f"{question.subject},"
+        return Chat(turns, self._settings.max_tokens, temperature, question.seed or 0, start)
 
-
-def _chat(question: Question) -> Chat:
-    turns = [("system", INSTRUCTIONS)]
-    for caption, subject, style in EXAMPLES:
-        turns += [("user", f"{caption}\nSubject: {subject}"), ("assistant", f"{subject}, {style}")]
-    turns.append(("user", f"{question.captions[0]}\nSubject: {question.subject}"))
-    messages = [{"role": role, "content": content} for role, content in turns]
-    return Chat(messages, start=f"{question.subject},", seed=question.seed)
-
-
-def _answer(chat: Chat, line: Completion) -> Answer:
-    own_words = " ".join(line.text.split())
-    fault = "cut at the token limit" if line.cut else None if own_words else "empty"
-    return Answer(
-        texts=[] if fault else [f"{chat.start} {own_words}"],
-        given=chat.start,
-        fault=fault,
-        input_tokens=line.input_tokens,
-        output_tokens=line.output_tokens,
-    )
+    def prompts_in(self, text: str) -> list[str]:
+        return [text]

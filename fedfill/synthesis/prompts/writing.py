@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from typing import Literal, Protocol
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel
 
 from fedfill.settings.generation import PromptSettings
 from fedfill.synthesis.cache import Cache
+from fedfill.synthesis.language.model import Chat, LanguageModel, Usage
 from fedfill.synthesis.naming import ClassFinder
 
 MAX_PROMPT_CHARACTERS = 2000
@@ -67,8 +69,8 @@ class Answer(BaseModel):
 
 
 class PromptWriter(Protocol):
+    model: LanguageModel
     batch_size: int
-    concurrency: int
 
     def shown(self, caption: str) -> str:
         """The caption as this writer puts it to its model."""
@@ -76,17 +78,24 @@ class PromptWriter(Protocol):
 
     def ask(self, brief: Brief) -> list[Question]: ...
 
-    def answer(self, questions: Sequence[Question]) -> list[Answer]: ...
+    def chat(self, question: Question) -> Chat: ...
+
+    def prompts_in(self, text: str) -> list[str]:
+        """A reply of the wrong shape is a ValueError."""
+        ...
 
 
-class WritingTally(BaseModel):
-    by_model: int = 0
-    by_template: int = 0
-    faults: dict[str, int] = {}
-    requests: NonNegativeInt = 0
-    input_tokens: NonNegativeInt = 0
-    output_tokens: NonNegativeInt = 0
-    out_of_tokens: bool = False
+def answers_of(writer: PromptWriter, questions: Sequence[Question]) -> list[Answer]:
+    chats, answers = list(map(writer.chat, questions)), []
+    for chat, reply in zip(chats, writer.model.reply(chats), strict=True):
+        answer = Answer(given=chat.start, **reply.model_dump(exclude={"text"}))
+        try:
+            texts = [] if reply.fault else writer.prompts_in(reply.text.removeprefix(chat.start))
+        except ValueError:
+            texts, answer.fault = [], "wrong shape"
+        answer.texts = [" ".join(f"{chat.start} {text}".split()) for text in texts]
+        answers.append(answer)
+    return answers
 
 
 def defused(caption: str) -> str:
@@ -96,7 +105,7 @@ def defused(caption: str) -> str:
 
 
 @dataclass(frozen=True)
-class PromptDesk:
+class Prompting:
     writer: PromptWriter | None
     settings: PromptSettings
     finder: ClassFinder
@@ -107,7 +116,7 @@ class PromptDesk:
 
     def write(
         self, labels: Sequence[str], count: int, captions: Sequence[Caption], seed: int, number: int
-    ) -> tuple[list[Prompt], WritingTally]:
+    ) -> tuple[list[Prompt], Usage]:
         """`count` prompts for each label. Only the budget or a ban on the template leaves fewer."""
         written: dict[str, list[Prompt]] = {label: [] for label in labels}
         faults: Counter[str] = Counter()
@@ -140,7 +149,7 @@ class PromptDesk:
             if not self.banned(text) and not out_of_tokens:
                 done += [Prompt(label=label, text=text, author="template")] * (count - len(done))
         bought = self.cache.bought_this_round()
-        return [prompt for done in written.values() for prompt in done], WritingTally(
+        return [prompt for done in written.values() for prompt in done], Usage(
             by_model=by_model,
             by_template=sum(map(len, written.values())) - by_model,
             faults=faults,
@@ -164,9 +173,8 @@ class PromptDesk:
         """The answers to as many of the first questions as the budget allows."""
         answers: list[Answer] = []
         while (writer := self.writer) and (some := self._affordable(questions[len(answers) :])):
-            answers += self.cache.fetch(
-                some, writer.answer, writer.batch_size, writer.concurrency, "Writing prompts"
-            )
+            buy, threads = partial(answers_of, writer), writer.model.concurrency
+            answers += self.cache.fetch(some, buy, writer.batch_size, threads, "Writing prompts")
         return answers
 
     def _affordable(self, questions: Sequence[Question]) -> Sequence[Question]:

@@ -1,0 +1,2 @@
+# FedAvg, with the clients' common class prior taken out of the exported model.
+method: balanced

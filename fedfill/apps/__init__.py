@@ -1,0 +1,1 @@
+"""What people do with runs: sites, schedules, comparisons, inspection and inference."""

@@ -1,0 +1,132 @@
+"""An exported model applied to users' files."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from fedfill.base.errors import InputError, bullets, require_known
+from fedfill.base.progress import track
+from fedfill.data import lists, tables
+from fedfill.data.classes import ClassMap
+from fedfill.data.dataset import Dataset
+from fedfill.data.decoding import decode_entries
+from fedfill.data.entry import UnreadableError
+from fedfill.data.files import File, files_below, locate
+from fedfill.data.modality import Modality
+from fedfill.data.pixel_view import AnyPixels
+from fedfill.data.sources import list_entries
+from fedfill.data.upper_folders import unnamed_if_doubtful
+from fedfill.engine.models import has_plug_ins, load_model, open_plug_ins
+from fedfill.engine.plug_ins import PlugIns
+from fedfill.runs.models import model_folder
+from fedfill.storage.s3 import PREFIX
+from fedfill.training.classifier import EVALUATION_BATCH, Classifier
+from fedfill.training.metrics import Evaluation, evaluate_logits
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class HeadUsed:
+    plug_in: str | None  # None is the global head
+
+    def facts(self) -> dict[str, str | None]:
+        return {"plug_in": self.plug_in}
+
+    def in_words(self) -> str:
+        if self.plug_in:
+            return f"The plug-in of {self.plug_in} was used."
+        return "The batch resembles no one client's data, so the global head was used."
+
+
+@dataclass(frozen=True)
+class Model:
+    classifier: Classifier
+    store: PlugIns | None
+    plug_in: str | None  # the one that the user insists on
+
+    @classmethod
+    def load(cls, path: str, device: torch.device, plug_in: str | None, global_head: bool) -> Self:
+        if plug_in and global_head:
+            raise InputError("Give --plug-in or --global, not both.")
+        classifier, folder = load_model(path, device), model_folder(path)
+        wanted = not global_head and has_plug_ins(folder)
+        store = open_plug_ins(folder, classifier) if wanted else None
+        if plug_in:
+            require_known("plug-in", plug_in, store.index.plug_ins if store else ())
+        return cls(classifier, store if store and store.in_use() else None, plug_in)
+
+    def evaluate(self, source: str, skip_unreadable: bool) -> tuple[Evaluation, HeadUsed | None]:
+        data = read_labelled(self.classifier, source, skip_unreadable)
+        logits, head = self._finish(self._begin(data.pixels))
+        return evaluate_logits(logits, data, self.classifier.blueprint.classes), head
+
+    def predict(
+        self, paths: Sequence[str], skip_unreadable: bool = False
+    ) -> tuple[list[Prediction], HeadUsed | None]:
+        classes, medium = self.classifier.blueprint.classes, self.classifier.blueprint.medium
+        files = [file for path in paths for file in _files_at(locate(str(path)), medium.kind)]
+        if not files:
+            raise InputError(f"There are no {medium.kind.noun}s in {', '.join(map(str, paths))}.")
+        begun, read, unreadable = [], [], []
+        for start in track(range(0, len(files), EVALUATION_BATCH), "Predicting"):
+            pixels = []
+            for file in files[start : start + EVALUATION_BATCH]:
+                try:
+                    pixels.append(medium.read(file)[0])
+                    read.append(file.url)
+                except UnreadableError as error:
+                    unreadable.append(f"{file.url}: {error}")
+            if pixels and (skip_unreadable or not unreadable):  # else it only looks for more
+                begun.append(self._begin(np.stack(pixels)))
+        problem = f"{len(unreadable)} of {len(files)} {medium.kind.noun}s cannot be read"
+        if unreadable and not (skip_unreadable and read):
+            advice = "Mend or remove them, or pass --skip-unreadable"
+            raise InputError(f"{problem}. {advice}:{bullets(unreadable, most=1000)}")
+        if unreadable:
+            logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
+        logits, head = self._finish(torch.cat(begun))
+        return [
+            Prediction(file, classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True)))
+            for file, row in zip(read, logits.double().softmax(1), strict=True)
+        ], head
+
+    def _begin(self, pixels: AnyPixels) -> torch.Tensor:
+        """As far as one can go before the whole batch is known."""
+        return (self.classifier.features if self.store else self.classifier.logits)(pixels)
+
+    def _finish(self, begun: torch.Tensor) -> tuple[torch.Tensor, HeadUsed | None]:
+        if not self.store:
+            return begun, None
+        name = self.plug_in or self.store.best_for(begun)
+        return self.store.logits(name, begun), HeadUsed(name)
+
+
+def _files_at(place: str, kind: Modality) -> list[File]:
+    if file := File.at(place):
+        return lists.listed_files(file) if file.suffix in tables.CSV_SUFFIXES else [file]
+    if not place.startswith(PREFIX) and not Path(place).exists():
+        return [File(place)]  # to be named with all the others that cannot be read
+    return list(filter(kind.holds, files_below(place)))
+
+
+def read_labelled(classifier: Classifier, source: str, skip_unreadable: bool) -> Dataset:
+    classes, medium = ClassMap(names=classifier.blueprint.classes), classifier.blueprint.medium
+    entries = unnamed_if_doubtful(source, list_entries(source, medium.kind))
+    try:
+        return decode_entries(source, entries, classes, medium, skip_unreadable, may_cut=True)
+    except InputError as error:
+        advice = str(error).replace("set data.skip_unreadable to true", "pass --skip-unreadable")
+        raise InputError(advice, error.detail) from None

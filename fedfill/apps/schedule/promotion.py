@@ -1,0 +1,103 @@
+"""Whether a stint's model replaces the standing one, and taking that back."""
+
+from fedfill.apps.curation.sharing import push_as_set
+from fedfill.base.errors import InputError
+from fedfill.engine import validation
+from fedfill.engine.admission import make_ready
+from fedfill.engine.graph import Scheduler
+from fedfill.engine.method import served_by
+from fedfill.engine.promoted import copy_plug_ins, publish_standing
+from fedfill.engine.rounds import after_the_rounds
+from fedfill.engine.run import Run
+from fedfill.engine.stopping import best_round
+from fedfill.report.page import write_report
+from fedfill.runs.gate import CANDIDATE, STANDING, comparison, objection
+from fedfill.runs.run_folder import (
+    MODEL_FOLDER,
+    VERDICT_FILE,
+    RunFolder,
+)
+from fedfill.runs.stints import (
+    ROLLBACK_FILE,
+    Rollback,
+    Stint,
+    Verdict,
+    good_stints,
+    read_stints,
+    stint_file,
+)
+from fedfill.runs.versions import checkpoint, keep_versions
+from fedfill.settings.sharing import HistorySettings
+from fedfill.storage.lock import sole_writer
+from fedfill.storage.message import Message
+from fedfill.training.aggregation import find_fault
+from fedfill.training.tally import site_metrics
+
+NO_CHANGE = "No round changed the model."
+
+
+def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
+    """Have the clients score both models on what they hold back today, and act on the counts."""
+    folder, number = run.folder, best_round(run)
+    states = {CANDIDATE: checkpoint(folder, number)}
+    if run.start.checkpoint:
+        states[STANDING] = folder.read_intact(run.start.checkpoint)
+    models = {n: served_by(run.settings, Message.from_bytes(s)) for n, s in states.items()}
+    with after_the_rounds(run, scheduler) as r:
+        tallies = validation.score_everywhere(r, models)
+    rounds = folder.manifests()[stint.plan.first_round - 1 :]
+    rule, took_part = run.settings.promotion, {n for each in rounds for n in each.validation}
+    if all(each.skipped for each in rounds):
+        fault: str | None = NO_CHANGE
+    elif broken := find_fault(models[CANDIDATE], models[CANDIDATE]):
+        fault = f"Its {broken}."
+    else:
+        needed = run.transport.quorum(of_all=True)
+        fault = objection(tallies, rule, run.data.classes.names, needed, took_part)
+    metrics = {name: site_metrics(by_site) for name, by_site in tallies.items() if by_site}
+    verdict = Verdict(
+        outcome="rejected" if fault else "promoted",
+        reason=fault or comparison(tallies, rule.metric),
+        last_round=folder.rounds_done(),
+        model_round=number,
+        metrics=metrics,
+        tallies=tallies,
+        settings=run.settings.model_dump(mode="json"),
+    )
+    if not fault:
+        folder.write(stint.checkpoint, states[CANDIDATE])
+        copy_plug_ins(folder / MODEL_FOLDER, folder / stint_file(stint.number, ""))
+    folder.save(stint_file(stint.number, VERDICT_FILE), verdict)  # this is what promotes it
+    publish_standing(folder)
+    return verdict
+
+
+def reject_untrained(folder: RunFolder, stint: Stint) -> None:
+    """So that the next run begins a stint of its own, instead of resuming one that is spent."""
+    verdict = Verdict(outcome="rejected", reason=NO_CHANGE, last_round=folder.rounds_done())
+    folder.save(stint_file(stint.number, VERDICT_FILE), verdict)
+
+
+def abandon(folder: RunFolder, stint: Stint, reason: str) -> None:
+    """Its finished rounds stay in the history."""
+    verdict = Verdict(outcome="cancelled", reason=reason, last_round=folder.rounds_done())
+    folder.save(stint_file(stint.number, VERDICT_FILE), verdict)
+
+
+def roll_back(folder: RunFolder, reason: str, own: HistorySettings) -> Stint:
+    """Put the model before the standing one back in its place, and return that one's stint.
+
+    Only this machine's `own` settings say where to push. The folder's may be a colleague's.
+    """
+    with sole_writer(folder):
+        make_ready(folder)
+        good = good_stints(read_stints(folder))
+        if len(good) < 2:
+            raise InputError(f"{folder.url} has no earlier promoted model to go back to.")
+        folder.save(stint_file(good[-1].number, ROLLBACK_FILE), Rollback(reason=reason))
+        publish_standing(folder)
+        if folder.finished():
+            write_report(folder)
+        keep_versions(folder, folder.settings().history)
+        push_as_set(folder, own)
+        return good[-2]

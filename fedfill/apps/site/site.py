@@ -1,0 +1,247 @@
+"""A site's answers to calls. It runs the operations of its own fedfill, and nothing else."""
+
+import logging
+import math
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedfill.apps.site import consent, format_1
+from fedfill.apps.site.home import CACHE_FOLDER, make_home
+from fedfill.apps.site.own_data import OwnData
+from fedfill.apps.site.policy import Policy
+from fedfill.apps.site.run_settings import UNKNOWN, settings_for
+from fedfill.apps.site.sent_log import SentLog
+from fedfill.apps.site.split import Split
+from fedfill.apps.site.state import SiteState
+from fedfill.base.cancellation import Cancellation
+from fedfill.base.errors import InputError
+from fedfill.base.hardware import ALL_THREADS, choose_device, use_threads
+from fedfill.data.classes import ClassMap
+from fedfill.data.dataset import Samples
+from fedfill.data.holdings import ClientData
+from fedfill.engine import inbox
+from fedfill.engine.client import JOIN, RESTOCK, Client, Limits, Request, Reveals, client_threads
+from fedfill.engine.inbox import Delivery
+from fedfill.engine.method import method_of
+from fedfill.engine.models import blueprint_type
+from fedfill.engine.transports.protocol import (
+    REMARKS,
+    SHARED_FOLDER,
+    SILENCES,
+    SITES_FOLDER,
+    Enrolment,
+    Remark,
+    RunConfig,
+)
+from fedfill.modalities.question.questions import ONE_CLASS
+from fedfill.modalities.registry import MODALITIES, TEXT
+from fedfill.settings.captions import CaptionRules
+from fedfill.settings.schema import Settings
+from fedfill.storage.mailbox.listener import Listener, RefusalError
+from fedfill.storage.mailbox.protocol import Call
+from fedfill.storage.message import Message
+from fedfill.storage.store import Store
+from fedfill.synthesis.backends import Backends
+from fedfill.synthesis.caption_filter import CaptionFilter
+from fedfill.training.blueprints import Blueprint
+from fedfill.training.classifier import Classifier
+from fedfill.training.private_descent import require_private_layers
+
+logger = logging.getLogger(__name__)
+
+
+class Site:
+    def __init__(self, name: str, data: str, policy: Policy, home: Path) -> None:
+        self._name, self._policy, self._home = name, policy, home
+        self._device = choose_device(policy.device)
+        self._state = SiteState(name)
+        format_1.take_up(self._state, home)
+        self._shares = self._state.shares(policy.split)
+        make_home(home)
+        self._own = OwnData(data, policy.skip_unreadable, home / CACHE_FOLDER)
+        rules = policy.captions if policy.captions.send else CaptionRules()
+        self._filter = CaptionFilter(rules, self._device)
+        self._split: tuple[Samples, float | None, Split] | None = None
+        self._classifier = lru_cache(maxsize=1)(self._build_classifier)
+        self._backends: tuple[Settings, ClassMap, Backends] | None = None
+        self._log = SentLog(home)
+
+    def listener(self, exchange: Store) -> Listener:
+        box, log = exchange / SITES_FOLDER / self._name, self._log
+        log.started(box.url)
+        limit = self._policy.max_megabytes * 10**6
+        return Listener(box, exchange / SHARED_FOLDER, self.respond, log.sending, most_bytes=limit)
+
+    def respond(self, call: Call, message: Message) -> Message:
+        try:
+            config = RunConfig.model_validate(call.terms)
+        except ValidationError:
+            raise RefusalError("call", UNKNOWN) from None
+        settings = settings_for(config, self._policy, self._own.source)
+        operations = {op.name: op for op in method_of(settings).operations()}
+        declined = consent.declined_replies(operations.values(), self._policy, config, settings)
+        if call.operation == JOIN:
+            withheld = {what for name in declined for what in operations[name].reveals}
+            return self._join(config, settings, call, withheld).to_message()
+        if call.operation == RESTOCK:
+            inbox.keep(self._run_folder(call) / inbox.INBOX, call.round, _read(Delivery, message))
+            return Message()
+        if call.operation in declined:
+            return declined[call.operation].to_message()
+        if not (op := operations.get(call.operation)):
+            raise RefusalError("call", f"{settings.method} has no such operation.")
+        client = self._client(config, settings, call)
+        self._log.answering(call, op)
+        use_threads(min(client_threads(settings), self._policy.threads or ALL_THREADS))
+        return op.answer(client, _read(op.request, message)).to_message()
+
+    def _run_folder(self, call: Call) -> Store:
+        return Store(self._home) / "runs" / call.run
+
+    def _join(
+        self, config: RunConfig, settings: Settings, call: Call, withheld: set[Reveals]
+    ) -> Enrolment:
+        """Whatever could go wrong with the data or the models goes wrong here, before a round."""
+        self._own.look_again(MODALITIES[settings.data.kind])
+        client, silence = self._client(config, settings, call), None
+        if config.captioner:
+            silence = consent.reason_for_silence(self._policy, config, settings.privacy)
+        try:
+            method_of(settings).prepare_site(client)
+            if config.captioner and not silence and not settings.privacy.captions_epsilon:
+                _ = client.backends.captioner
+        except InputError as error:
+            raise RefusalError("model", f"{error} {error.detail}") from None
+        holdings = client.data.holdings(len(_classes(client.network)))
+        if silence:
+            services = f" ({', '.join(config.outside_services)})" if silence == "consent" else ""
+            logger.info("%s sends no captions: %s%s.", self._name, SILENCES[silence], services)
+        remarks = self._remarks(client, withheld)
+        for remark in remarks:
+            logger.info("%s %s.", self._name, REMARKS[remark])
+        told: dict[str, object] = {
+            "domains": [],
+            "digest": self._whole(client.network).fingerprint(),
+            "test": None if client.test is None else len(client.test),
+        }
+        if settings.privacy.protects:
+            # Either would show whether one image is there.
+            told |= {"digest": "", "train": [0] * len(holdings.train)}
+        return Enrolment(
+            holdings=holdings.model_copy(update=told),
+            count=len(client.data.train),
+            received=inbox.inventory(client.state / inbox.INBOX),
+            no_captions=silence,
+            remarks=remarks,
+        )
+
+    def _remarks(self, client: Client, withheld: set[Reveals]) -> list[Remark]:
+        counts, shares = consent.gives_scores(self._policy, client.settings.privacy), self._shares
+        asked = client.settings.data.validation_fraction
+        holds: dict[Remark, object] = {
+            "own split": client.test is not None and shares.validation != asked,
+            "no counts": not counts,
+            "few held back": counts and shares.validation and not len(client.data.validation),
+            "no plug-in": Reveals.FEATURES in withheld,
+        }
+        return [remark for remark in holds if holds[remark]]
+
+    def _client(self, config: RunConfig, settings: Settings, call: Call) -> Client:
+        policy, network = self._policy, self._classifier(_blueprint(config, settings))
+        least = policy.least_count
+        split = self._split_of(self._whole(network), call.run, settings.data.validation_fraction)
+        if len(split.data.train) < least:
+            raise RefusalError(
+                "few",
+                f"It has {len(split.data.train)} samples to train on, and its least_count is"
+                f" {least}. A folder above the classes is held back whole, as one patient's.",
+            )
+        split = split.scoring_on(
+            least if consent.gives_scores(policy, settings.privacy) else math.inf
+        )
+        if network and settings.privacy.weights_epsilon:
+            try:
+                require_private_layers(network)
+            except InputError as error:
+                raise RefusalError(
+                    "policy", f"{error} Have the run set privacy.weights_epsilon."
+                ) from None
+        return Client(
+            self._name,
+            call.round,
+            split.data,
+            self._run_folder(call),
+            settings,
+            network,
+            self._backends_for(settings, _classes(network)),
+            self._state.budget,
+            simulated=False,
+            test=split.test,
+            limits=Limits(
+                least,
+                policy.markers.draws,
+                policy.markers.least_noise,
+                policy.language_model.critic_model,
+            ),
+        )
+
+    def _backends_for(self, settings: Settings, classes: ClassMap) -> Backends:
+        """Models stay loaded for as long as the run is the same."""
+        if not self._backends or self._backends[:2] != (settings, classes):
+            backends = Backends(settings, classes, self._device, Cancellation())
+            backends.caption_filter = self._filter
+            self._backends = settings, classes, backends
+        return self._backends[2]
+
+    def _whole(self, network: Classifier | None) -> Samples:
+        if network is None:
+            return self._own.questions()
+        return self._own.decoded(network.blueprint.classes, network.blueprint.medium)
+
+    def _split_of(self, whole: Samples, run: str, asked: float) -> Split:
+        if self._state.remembered().split is None:
+            self._state.remember(split=self._shares)
+        early = format_1.validation_share(self._state, run, asked)
+        if not self._split or self._split[0] is not whole or self._split[1] != early:
+            if early is None:
+                split = Split.of(whole, self._own.folders(), self._shares)
+            else:
+                split = Split(ClientData.of(whole, early), None)
+            self._split = whole, early, split
+        return self._split[2]
+
+    def _build_classifier(self, blueprint: Blueprint | None) -> Classifier | None:
+        if blueprint is None:
+            return None
+        if not blueprint.is_allowed(self._policy.models):
+            raise RefusalError("model", f"The model {blueprint.architecture} is not allowed here.")
+        try:
+            network = blueprint.build(code=self._policy.model_code)
+        except InputError as error:
+            raise RefusalError("model", str(error)) from None
+        return Classifier(blueprint, network.to(self._device), self._device, self._policy.speed)
+
+
+def _read(kind: type[Request], message: Message) -> Request:
+    try:
+        return kind.from_message(message)
+    except ValueError as error:
+        raise RefusalError("call", f"The request is of another form: {error}") from None
+
+
+def _blueprint(config: RunConfig, settings: Settings) -> Blueprint | None:
+    """It must be for the method's kind of data, or an operation would be handed another kind."""
+    told = config.blueprint
+    try:
+        blueprint = blueprint_type(str(told.get("kind"))).model_validate(told) if told else None
+    except (InputError, ValidationError):
+        raise RefusalError("call", UNKNOWN) from None
+    if (blueprint.medium.kind if blueprint else TEXT) != MODALITIES[settings.data.kind]:
+        raise RefusalError("call", UNKNOWN)
+    return blueprint
+
+
+def _classes(network: Classifier | None) -> ClassMap:
+    return ClassMap(names=network.blueprint.classes) if network else ONE_CLASS

@@ -1,0 +1,68 @@
+"""What a site must never forget, in one place for each user and name, wherever it is started."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from platformdirs import user_state_path
+from pydantic import BaseModel
+
+from fedfill.apps.site.policy import SplitPolicy
+from fedfill.base.errors import InputError
+from fedfill.runs.privacy.budget import PrivacyBudget
+from fedfill.settings.section import Fraction
+from fedfill.storage.store import Store
+
+STATE_FILE = "site.json"
+BUDGET_FOLDER = "privacy"
+
+
+class Remembered(BaseModel):
+    format: Literal[1] = 1
+    policy_file: str | None = None  # of the last start
+    policy_assigned: bool = False  # whether that had any --set
+    split: SplitPolicy | None = None  # from the first call on
+    early_runs: dict[str, Fraction | None] = {}  # see `format_1`
+
+
+class SiteState:
+    def __init__(self, name: str) -> None:
+        self.path = user_state_path("fedfill") / "sites" / name
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+        self.folder = Store(self.path)
+        self.budget = PrivacyBudget(self.folder / BUDGET_FOLDER)
+        with needed_whole():
+            self.budget.expenses()
+
+    def remembered(self) -> Remembered:
+        with needed_whole():
+            known = self.folder.exists(STATE_FILE)
+            return self.folder.load(STATE_FILE, Remembered) if known else Remembered()
+
+    def remember(self, **changes: object) -> None:
+        self.folder.save(STATE_FILE, self.remembered().model_copy(update=changes))
+        self.folder.sync(STATE_FILE)
+
+    def shares(self, wanted: SplitPolicy) -> SplitPolicy:
+        """Those that the site has once used hold for good."""
+        fixed = self.remembered().split
+        if fixed and fixed.model_dump() != fixed.model_dump() | wanted.model_dump(
+            exclude_unset=True
+        ):
+            raise InputError(
+                f"This site has split its data with split.validation: {fixed.validation:g} and"
+                f" split.test: {fixed.test:g}. Set them back, or leave them out.",
+                detail="Other shares would put trained images among those that score a model, and"
+                " the difference between two splits' counts would tell of the few that moved.",
+            )
+        return fixed or wanted
+
+
+@contextmanager
+def needed_whole() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        advice = "Restore it from a backup. Without it the site cannot know what it has given away."
+        raise InputError(str(error), detail=advice) from None

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, seeds, progress, hardware, hosts and model files."""

@@ -1,0 +1,101 @@
+"""Client operations, and what they can see. A simulated client and a site run the very same."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from fedfill.base.hardware import ALL_THREADS
+from fedfill.base.seeds import derive_seed
+from fedfill.data.holdings import ClientData
+from fedfill.engine.payload import Payload
+from fedfill.runs.privacy.budget import PrivacyBudget
+from fedfill.settings import Settings
+from fedfill.storage.store import Store
+from fedfill.synthesis.backends import Backends
+from fedfill.training.classifier import Classifier
+
+JOIN, RESTOCK = "join", "restock"  # the engine's own calls to a site
+
+Request = TypeVar("Request", bound=Payload)
+Reply = TypeVar("Reply", bound=Payload)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """From a site's policy."""
+
+    least_count: int = 1  # of the real images that a reply rests on
+    draws: int = 1  # of noise on one image's features
+    least_noise: float = 0  # on them
+    critic_model: str | None = None  # a second language model, which may see its questions
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    round: int
+    data: ClientData[Any]
+    state: Store  # its own, for this run
+    settings: Settings
+    network: Classifier | None  # without weights, which come with each request
+    backends: Backends
+    budget: PrivacyBudget  # at a site, of all runs
+    simulated: bool = True
+    test: Any = None  # a site's own part, which only scores a run's final model
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def classifier(self) -> Classifier:
+        assert self.network, "the method has no blueprint"
+        return self.network
+
+    def seed(self, purpose: str) -> int:
+        return derive_seed(self.settings.seed, self.round, self.name, purpose)
+
+    def private_seed(self, purpose: str) -> int:
+        """The coordinator knows the run's seed, and could subtract any noise drawn from it."""
+        return self.seed(purpose) if self.simulated else secrets.randbits(128)
+
+
+class Reveals(StrEnum):
+    """What a reply tells of a client's data. A site's policy has a say on each."""
+
+    WEIGHTS = "trained weights"
+    COUNTS = "counts of samples by class"
+    SCORES = "counts of right answers on held-back samples"
+    CAPTIONS = "captions"
+    FEATURES = "features of single samples"
+    TEXT = "text written from its examples"
+
+
+@dataclass(frozen=True)
+class ClientOp(Generic[Request, Reply]):
+    name: str
+    answer: Callable[[Client, Request], Reply]
+    request: type[Request]
+    reply: type[Reply]
+    reveals: tuple[Reveals, ...]
+    keeps_epsilon: bool = False  # whether it charges what it reveals to an ε, where one is set
+    # What a site whose policy forbids it says instead. Without it, that site stays out of the run.
+    declined: Reply | None = None
+    # A quicker way for a stack of simulated clients to answer one request.
+    together: Callable[[Sequence[Client], Request], Iterable[Reply]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.name in (JOIN, RESTOCK) or not re.fullmatch("[a-z_]{1,40}", self.name):
+            raise ValueError(f"No site could be asked to {self.name!r}. Use up to 40 of a-z and _.")
+
+    @property
+    def escapes_epsilon(self) -> list[Reveals]:
+        """Scores aside, which have a rule of their own."""
+        return [] if self.keeps_epsilon else [r for r in self.reveals if r != Reveals.SCORES]
+
+
+AnyOp = ClientOp[Any, Any]
+
+
+def client_threads(settings: Settings) -> int:
+    return settings.threads or max(1, ALL_THREADS // 2)

@@ -1,0 +1,107 @@
+"""From settings to an open run."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedfill.base import incidents
+from fedfill.base.cancellation import Cancellation
+from fedfill.base.errors import InputError
+from fedfill.base.hardware import choose_device
+from fedfill.base.model_files import digest_files
+from fedfill.engine.method import method_of
+from fedfill.engine.run import Loaded, Opened, Run, Start, Transport
+from fedfill.engine.transports.cluster import ClientsOnCluster, ClusterGenerator
+from fedfill.engine.transports.simulated import SimulatedClients
+from fedfill.engine.transports.sites import Sites
+from fedfill.modalities.run_data import run_data
+from fedfill.runs.pool.ledger import Ledger
+from fedfill.runs.pool.samples import write_samples
+from fedfill.runs.records import ForkPoint, RunRecord
+from fedfill.runs.run_folder import RUN_FILE, HeldFolder, RunFolder, pool_file
+from fedfill.settings import Settings
+from fedfill.storage.lock import Confirm
+from fedfill.synthesis.backends import Backends
+from fedfill.synthesis.generators.drawing import origin_of
+from fedfill.synthesis.generators.gallery import Gallery
+from fedfill.training.classifier import Classifier
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = ("fedfill", "flows", "tasks")
+ONLY_READERS = (ROOT / "fedfill/report", ROOT / "fedfill/apps")  # their code shapes no result
+
+
+def load(settings: Settings) -> Loaded:
+    """Read the data and build the classifier. Nothing is written."""
+    method, device = method_of(settings), choose_device(settings.device)
+    operations, cancellation = {op.name: op for op in method.operations()}, Cancellation()
+    escaping = [what for op in operations.values() for what in op.escapes_epsilon]
+    if escaping and settings.privacy.weights_epsilon:
+        raise InputError(
+            f"The {escaping[0]} of {settings.method} would undo privacy.weights_epsilon."
+        )
+    data = run_data(settings, method.medium(), method.sampling())
+    blueprint = method.blueprint(data.classes)
+    network = Classifier.initial(blueprint, settings, device) if blueprint else None
+    backends = Backends(settings, data.classes, device, cancellation)
+    if settings.draws_on_cluster:
+        origin = origin_of(settings.generator, settings.data.kind)
+        backends.generator = ClusterGenerator(origin, settings.generator.batch_on("cpu"))
+    return Loaded(settings, data, network, backends, operations, method.stacks, cancellation)
+
+
+def code_digest() -> str:
+    files = (file for name in PACKAGES for file in (ROOT / name).rglob("*.py"))
+    return digest_files(f for f in files if not any(map(f.is_relative_to, ONLY_READERS)))
+
+
+def prepare(loaded: Loaded, forked_from: ForkPoint | None = None) -> RunRecord:
+    """Load the method's models too, and describe what the run would start on."""
+    settings = loaded.settings
+    if settings.generates and settings.generator.gallery is not None:
+        gallery = loaded.backends.generator
+        if isinstance(gallery, Gallery):
+            gallery.withhold(loaded.data)
+    return RunRecord(
+        kind=loaded.network.blueprint.kind if loaded.network else "system-prompt",
+        id=secrets.token_hex(8),
+        classes=loaded.data.classes,
+        clients=loaded.data.holdings(),
+        images_skipped=loaded.data.skipped,
+        inputs={"data": loaded.data.fingerprint, **method_of(settings).prepare(loaded)},
+        code=code_digest(),
+        forked_from=forked_from,
+    )
+
+
+@contextmanager
+def running(
+    loaded: Loaded, record: RunRecord, folder: RunFolder, confirm: Confirm, start: Start
+) -> Iterator[Run]:
+    """Begin or resume in a folder whose lock is held."""
+    folder.make_private()
+    if not folder.exists(RUN_FILE):
+        folder.save(RUN_FILE, record)
+    held = HeldFolder(folder, confirm)
+    held.save_settings(loaded.settings)
+    if loaded.network and not held.exists(pool_file(0)):  # so that every pool opens as a table
+        write_samples(held, 0, [], loaded.settings.data.kind)
+    done = held.rounds_done()
+    if held.round(done + 1).files():
+        incidents.report(f"Round {done + 1} was interrupted, and was begun again.")
+    held.discard(pool_file(done + 1))
+    held.round(done).remove("scratch")
+    opened = Opened(**vars(loaded), id=held.record().id, folder=held, start=start, ledger=Ledger())
+    run = Run(**vars(opened), transport=_transport(opened))
+    try:
+        with run.memory.watching():
+            yield run
+    finally:
+        incidents.collect()  # they are no later run's
+
+
+def _transport(run: Opened) -> Transport:
+    if exchange := run.settings.sites.exchange:
+        return Sites(run, exchange)
+    return ClientsOnCluster(run) if run.settings.dask.address else SimulatedClients(run)

@@ -1,0 +1,141 @@
+"""What the engine does around a method's round: open it, then score, commit and version it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fedfill.base import incidents
+from fedfill.base.hardware import release_threads
+from fedfill.base.seeds import derive_seed
+from fedfill.engine import validation
+from fedfill.engine.graph import Scheduler
+from fedfill.engine.method import Method, method_of
+from fedfill.engine.payload import Payload
+from fedfill.engine.round import Round
+from fedfill.engine.run import Run
+from fedfill.engine.spool import Replies
+from fedfill.engine.stopping import best_round
+from fedfill.engine.validation import SERVED, Models, Scores
+from fedfill.runs.pool.stock import take_stock
+from fedfill.runs.records import RoundRecord, share_right
+from fedfill.runs.run_folder import CHECKPOINT_FILE, round_file
+from fedfill.runs.versions import keep_versions
+from fedfill.settings import Settings
+from fedfill.storage.message import Message
+from fedfill.training import metrics
+
+VERSION_SECONDS = 5
+
+
+def play(run: Run, number: int, scheduler: Scheduler) -> None:
+    method, r = method_of(run.settings), open_round(run, number, scheduler)
+    state = method.round(r, r.given(_state_before(run, method, number)))
+    served = r.step(evaluate, state)
+    # A simulation with test data needs the counts only to stop early.
+    counts_matter = method.serves_weights and (
+        run.settings.sites.exchange or run.settings.stopping.patience
+    )
+    scores = r.ask(validation.VALIDATE, run.transport.present() if counts_matter else [], served)
+    r.step(version, r.step(commit, scores, r.graph.loose_ends()))
+    r.graph.finish()
+
+
+def open_round(run: Run, number: int, scheduler: Scheduler) -> Round:
+    """Apply new bans to the pool, and draw the cohort."""
+    # By this a later run sees that the round was interrupted.
+    run.folder.write(round_file(number, "scratch/begun"), b"")
+    ledger = run.ledger.advance(run.folder, number - 1)
+    rewind_to = run.start.pool_round if number == run.start.first_round else None
+    stock = take_stock(run.folder, ledger, rewind_to)
+    cohort = draw_cohort(run.transport.gather(number), run.settings, number)
+    return Round(run, number, scheduler, cohort, stock)
+
+
+@contextmanager
+def after_the_rounds(run: Run, scheduler: Scheduler) -> Iterator[Round]:
+    run.transport.gather(done := run.folder.rounds_done())
+    r = Round(run, done, scheduler)
+    try:
+        yield r
+    except Exception:
+        r.graph.finish()  # it knows which failure came first
+        raise
+    else:
+        r.graph.finish()
+    finally:
+        r.files.remove("scratch")
+
+
+def draw_cohort(names: list[str], settings: Settings, number: int) -> list[str]:
+    random = np.random.default_rng(derive_seed(settings.seed, number, "cohort"))
+    size = min(settings.clients.per_round, len(names))
+    return [names[index] for index in sorted(random.choice(len(names), size, replace=False))]
+
+
+def evaluate(r: Round, state: Payload) -> Models | None:
+    """Write the checkpoint, and test the model that it would export."""
+    state.to_message().write(r.files, CHECKPOINT_FILE)
+    if not (method := method_of(r.settings)).serves_weights:
+        return None
+    served = method.served(state)
+    if (test := r.run.data.test) is not None:
+        model = r.run.classifier.with_weights(served)
+        r.draft.accuracy = metrics.tally_on_all_cores(model, test).accuracy
+    return Models(models={SERVED: served})
+
+
+def commit(r: Round, scores: Replies[Scores], _all_else: None) -> None:
+    draft, stock = r.draft, r.stock
+    draft.validation |= {
+        n: t.counts for n, t in validation.by_model(scores, [SERVED])[SERVED].items()
+    }
+    if draft.accuracy is None:
+        draft.accuracy = share_right(draft.validation.values())
+    curation = {
+        "withdrawn": stock.newly_withdrawn,
+        "restored": stock.restored,
+        "bans": stock.new_bans,
+        "size": len(stock.pool) + len(draft.pool.added) - len(draft.pool.dropped),
+    }
+    draft.pool, draft.privacy = (
+        draft.pool.model_copy(update=curation),
+        dict(sorted(draft.privacy.items())),
+    )
+    peak_memory, peak_gpu_memory = r.run.memory.take()
+    manifest = RoundRecord(
+        **vars(draft),
+        round=r.number,
+        cohort=r.cohort,
+        seconds=time.time() - r.started,
+        checkpoint=r.files.seal_of(CHECKPOINT_FILE),
+        holdings=r.run.transport.news(),
+        incidents=incidents.collect(),
+        peak_memory=peak_memory,
+        peak_gpu_memory=peak_gpu_memory,
+    )
+    r.run.folder.commit(manifest)
+    r.files.remove("scratch")
+
+
+def version(r: Round, _committed: None) -> None:
+    """Tiny rounds get their versions several at a time."""
+    if r.settings.subflows or r.run.versioned.due(VERSION_SECONDS):
+        record_versions(r.run)
+
+
+def record_versions(run: Run) -> None:
+    keep_versions(run.folder, run.settings.history, best_round(run))
+
+
+def _state_before(run: Run, method: Method[Any], number: int) -> Payload:
+    key = run.start.checkpoint if number == run.start.first_round else None
+    if key or number > 1:
+        stored = Message.read(run.folder, key or round_file(number - 1, CHECKPOINT_FILE))
+        state = method.state.from_message(stored)
+    else:
+        state = method.begin(run)
+    release_threads()  # the flow's own thread only waits from here on
+    return state

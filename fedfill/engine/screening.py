@@ -1,0 +1,25 @@
+"""Which of a round's updates may count."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from fedfill.engine.round import Round
+
+MAX_NAME_SHOWN = 200  # a site chooses the names of its tensors
+
+Update = TypeVar("Update")
+
+
+def screen(
+    r: Round, updates: Mapping[str, Update], fault: Callable[[Update], str | None]
+) -> list[str]:
+    """The clients with a usable update, in order. The manifest names the others, and why."""
+    excluded = {name: "no update came" for name in r.cohort if name not in updates}
+    faults = {name: fault(update) for name, update in updates.items()}
+    excluded |= {name: found[:MAX_NAME_SHOWN] for name, found in faults.items() if found}
+    usable = [name for name, found in faults.items() if not found]
+    if len(usable) < (needed := r.run.transport.quorum()):
+        excluded |= dict.fromkeys(usable, f"too few updates for the quorum of {needed}")
+        usable = []
+    r.draft.excluded, r.draft.skipped = excluded, not usable
+    return usable

@@ -1,0 +1,46 @@
+"""Early stopping, by the validation data that clients hold back."""
+
+from fedfill.engine.method import method_of
+from fedfill.engine.run import Run
+from fedfill.runs.records import RoundRecord, share_right
+
+
+def best_round(run: Run) -> int:
+    """The round whose model to export. Without early stopping, that is the last."""
+    return _standing(run)[0]
+
+
+def stalled(run: Run) -> bool:
+    if method_of(run.settings).spent(run):
+        return True
+    patience = run.settings.stopping.patience
+    return patience is not None and _standing(run)[1] >= patience
+
+
+def _standing(run: Run) -> tuple[int, int]:
+    """The best round, and how many rounds since then were seen to be no better.
+
+    A round that shares no client with the best says nothing of it. It becomes the yardstick for its
+    own clients, so that a run whose first clients never return can still make progress.
+    """
+    stopping = run.settings.stopping
+    manifests = run.folder.manifests()[run.start.first_round - 1 :] if stopping.patience else []
+    yardsticks: list[RoundRecord] = []  # the best comes first
+    misses = 0
+    for new in (each for each in manifests if not each.skipped):
+        old = next((y for y in yardsticks if y.validation.keys() & new.validation.keys()), None)
+        unrivalled = not yardsticks or not yardsticks[0].validation
+        if unrivalled or (old and _gains(new, old, stopping.min_gain)):
+            yardsticks, misses = [new], 0
+        elif old:
+            misses += 1
+        elif new.validation:
+            yardsticks.append(new)
+    return yardsticks[0].round if yardsticks else run.folder.rounds_done(), misses
+
+
+def _gains(new: RoundRecord, old: RoundRecord, min_gain: float) -> bool:
+    """Only sites that scored both count, or a hard site's absence would look like a gain."""
+    both = new.validation.keys() & old.validation.keys()
+    now, then = (share_right(each.validation[name] for name in both) for each in (new, old))
+    return now is not None and then is not None and now > then + min_gain

@@ -1,0 +1,72 @@
+"""The end of a run: the exported model and summary.json."""
+
+from collections import Counter
+from typing import Any
+
+from fedfill.base import incidents
+from fedfill.base.errors import InputError, bullets
+from fedfill.base.hardware import ALL_THREADS, use_threads
+from fedfill.engine.graph import Scheduler
+from fedfill.engine.method import method_of
+from fedfill.engine.rounds import after_the_rounds, record_versions
+from fedfill.engine.run import Run
+from fedfill.engine.stopping import best_round
+from fedfill.runs import format_1
+from fedfill.runs.privacy.statement import guarantees
+from fedfill.runs.versions import checkpoint
+from fedfill.storage.message import Message
+
+MOST_REASONS = 10
+
+
+class UntrainedError(InputError):
+    """There is no model to export."""
+
+
+def _require_progress(run: Run) -> None:
+    manifests = run.folder.manifests()
+    if all(manifest.skipped for manifest in manifests):
+        record_versions(run)
+        reasons = Counter(f"{n}: {why}" for each in manifests for n, why in each.excluded.items())
+        raise UntrainedError(
+            "Every round was skipped, so no model was trained or exported. Mend the cause, then"
+            " raise rounds or start anew. Updates were left out for these reasons:"
+            + bullets([reason for reason, _ in reasons.most_common()], MOST_REASONS)
+        )
+
+
+def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
+    _require_progress(run)
+    use_threads(ALL_THREADS)
+    manifests, best = run.folder.manifests(), best_round(run)
+    if run.settings.stopping.patience and not any(each.validation for each in manifests):
+        incidents.report("No client gave validation counts, so stopping.patience had no effect.")
+    method = method_of(run.settings)
+    with after_the_rounds(run, scheduler) as r:
+        state = method.state.from_message(Message.from_bytes(checkpoint(run.folder, best)))
+        exported = method.export(r, state)
+    summary = {
+        "format": 1,
+        "method": run.settings.method,
+        "rounds": len(manifests),
+        "rounds_skipped": [manifest.round for manifest in manifests if manifest.skipped],
+        "stopped_early": len(manifests) < run.settings.rounds,
+        "model_round": best,
+        "seconds": sum(manifest.seconds for manifest in manifests),
+        "accuracy_by_round": [manifest.accuracy for manifest in manifests],
+        "images_generated": 0,
+        "images_skipped": run.data.skipped,
+        "left_out": _left_out(run),
+        **exported,
+        "privacy": guarantees(manifests),
+        "incidents": incidents.collect(),
+    }
+    run.folder.save_summary(summary)
+    record_versions(run)
+    return summary
+
+
+def _left_out(run: Run) -> dict[str, int]:
+    is_late = run.data.left_out and format_1.trained_on_overlap(run.folder, run.data.holdings())
+    late = " (only since the run was resumed, so its scores may be too high)" if is_late else ""
+    return {f"{reason}{late}": count for reason, count in run.data.left_out.items()}

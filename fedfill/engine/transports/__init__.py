@@ -1,0 +1,1 @@
+"""How clients are reached: in this process, at real sites, or on a Dask cluster."""

@@ -1,0 +1,210 @@
+"""Clients on other machines, which come, go and fail. A round goes on with those that answer."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+
+from fedfill.base import incidents
+from fedfill.base.errors import InputError, bullets
+from fedfill.data.holdings import Holdings
+from fedfill.engine import deliveries
+from fedfill.engine.client import JOIN, RESTOCK, ClientOp, Reply, Request
+from fedfill.engine.payload import Empty, Payload
+from fedfill.engine.run import Opened, Stacks
+from fedfill.engine.transports.claims import Claims
+from fedfill.engine.transports.protocol import (
+    REMARKS,
+    SHARED_FOLDER,
+    SILENCES,
+    SITES_FOLDER,
+    Enrolment,
+    RunConfig,
+)
+from fedfill.settings.federation import SiteSettings
+from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peer, Peers
+from fedfill.storage.mailbox.protocol import digest_of, shared_payload
+from fedfill.storage.message import Message
+from fedfill.storage.store import Store
+
+REPLY_MARGIN_BYTES = 16_000_000  # by which a reply may be larger than its request
+
+logger = logging.getLogger(__name__)
+
+
+def mailboxes(exchange: str, settings: SiteSettings) -> Peers:
+    return Peers(Store.at(exchange) / SITES_FOLDER, settings.silence, settings.deadline)
+
+
+class Sites:
+    def __init__(self, run: Opened, exchange: str) -> None:
+        self._run, self._settings = run, run.settings.sites
+        self._shared = Store.at(exchange) / SHARED_FOLDER
+        self._peers = mailboxes(exchange, run.settings.sites)
+        self._known: set[str] = set()  # to the run, or by their mailbox
+        self._config, self._claims = RunConfig.of(run).model_dump(mode="json"), Claims()
+        self._joined: dict[str, str] = {}  # by name, the site's process that joined
+        self._troubles: dict[str, str] = {}
+        self._declined: dict[tuple[str, str], float] = {}  # by name and process, when to ask again
+        self._news: dict[str, Holdings] = {}
+        self._uploaded: set[str] = set()
+        self._uploading = threading.Lock()
+        self._under_way = False
+
+    def gather(self, number: int) -> list[str]:
+        clients, settings, clock = self._run.settings.clients, self._settings, self._shared.clock
+        started, announced = clock(), None
+        self._sweep(self._run.id)
+        self._known.update(self._run.folder.holdings())
+        while len(present := self._roll_call(number)) < clients.per_round:
+            waited, needed = clock() - started, self.quorum()
+            # Sites that start together with the coordinator get a moment to come up.
+            if len(present) >= needed and (self._under_way or waited > settings.silence):
+                break
+            if waited > settings.patience:
+                raise InputError(
+                    f"{len(present)} sites are ready at {settings.exchange}, and clients.quorum"
+                    f" asks for {needed}. Finished rounds are kept."
+                    + bullets([f"{name} {why}" for name, why in self._troubles.items()])
+                )
+            if present != announced:
+                logger.info(
+                    "Waiting for sites: %d of %d are ready.", len(present), clients.per_round
+                )
+            announced = present
+            self._run.cancellation.sleep(1)
+        self._under_way = True
+        return present
+
+    def call(
+        self,
+        number: int,
+        op: ClientOp[Request, Reply],
+        requests: Mapping[str, Request],
+        shared: bool,
+        stacks: Stacks,
+    ) -> Iterator[tuple[str, Reply]]:
+        due = {name: request for name, request in requests.items() if name in self._joined}
+        distinct = {id(request): request for request in due.values()}
+        packed = {
+            key: self._outgoing(number, op.name, each, shared) for key, each in distinct.items()
+        }
+        asked = {name: packed[id(request)] for name, request in due.items()}
+        for name, reply in self._ask(asked, op.reply).items():
+            if believed := self._claims.hold(self._run, name, op.name, reply):
+                yield name, believed
+
+    def quorum(self, of_all: bool = False) -> int:
+        clients, known = self._run.settings.clients, len(self._known)
+        return clients.quorum_of(known if of_all else min(known, clients.per_round))
+
+    def present(self) -> list[str]:
+        return sorted(self._joined)
+
+    def news(self) -> dict[str, Holdings]:
+        news, self._news = self._news, {}
+        return news
+
+    def _sweep(self, run: str) -> None:
+        self._shared.remove(run)
+        self._uploaded.clear()
+        for peer in self._peers.discover():
+            if peer.sweep(run):
+                incidents.report(f"A late or repeated reply from {peer.name} was discarded.")
+
+    def _roll_call(self, number: int) -> list[str]:
+        now, arrivals = self._shared.clock(), {}
+        for peer in self._peers.discover():
+            self._known.add(peer.name)
+            if trouble := peer.trouble():
+                self._lose(peer.name, trouble)
+                continue
+            name, process = peer.name, peer.heartbeat.process if peer.heartbeat else ""
+            declined = self._declined.get((name, process))
+            if self._joined.get(name) == process or now < (declined or now):
+                continue
+            if self._joined.pop(name, None):
+                incidents.report(f"{name} was restarted.")
+            arrivals[name] = process
+        request = self._outgoing(number, JOIN, Empty())
+        replies = self._ask(dict.fromkeys(arrivals, request), Enrolment)
+        for name, process in arrivals.items():
+            if name in replies:
+                self._admit(number, self._peers[name], process, replies[name])
+            if name not in self._joined:
+                self._declined[name, process] = self._shared.clock() + self._settings.silence
+        return self.present()
+
+    def _admit(self, number: int, site: Peer, process: str, enrolment: Enrolment) -> None:
+        name, run = site.name, self._run
+        if len(enrolment.holdings.train) != len(run.data.classes):
+            self._lose(name, "sent a malformed reply")
+            return
+        if not self._restock(name, enrolment.received):
+            return
+        self._joined[name] = process
+        self._claims.note(name, enrolment)
+        holdings = enrolment.holdings.model_copy(update={"domains": [name]})
+        before = (run.folder.holdings() | self._news).get(name)
+        if holdings != before:
+            self._news[name] = holdings
+        if before and holdings != before:
+            incidents.report(f"{name}'s data has changed.")
+        if before is None and number > 1:
+            incidents.report(f"{name} is new.")
+        if self._troubles.pop(name, None) and before:
+            incidents.report(f"{name} is back.")
+        if enrolment.no_captions:
+            incidents.report(f"{name} sends no captions: {SILENCES[enrolment.no_captions]}.")
+        for remark in enrolment.remarks:
+            incidents.report(f"{name} {REMARKS[remark]}.")
+
+    def _restock(self, name: str, received: dict[int, list[str]]) -> bool:
+        """Send the images that it missed, and take back those of rounds that never counted."""
+        due = deliveries.delivered(self._run).get(name, {})
+        for number in sorted(due.keys() | received.keys()):
+            keys = due.get(number, [])
+            if [key.id for key in keys] != received.get(number, []):
+                request = self._outgoing(number, RESTOCK, deliveries.pack(self._run, keys))
+                if not self._ask({name: request}, Empty):
+                    return False
+        return True
+
+    def _outgoing(
+        self, number: int, operation: str, request: Payload, shared: bool = False
+    ) -> Outgoing:
+        run, content = self._run, request.to_message().to_bytes()
+        if shared:
+            key = shared_payload(run.id, digest_of(content))
+            with self._uploading:
+                if key not in self._uploaded:
+                    self._shared.write(key, content)
+                    self._uploaded.add(key)
+        return Outgoing(run.id, number, operation, self._config, content, shared)
+
+    def _ask(self, requests: Mapping[str, Outgoing], kind: type[Reply]) -> dict[str, Reply]:
+        """The well-formed replies. All sites work at once, against the same deadline."""
+        replies, classes = {}, len(self._run.data.classes)
+        with ExitStack() as calls:
+            pending = {
+                name: calls.enter_context(self._peers[name].calling(request))
+                for name, request in requests.items()
+            }
+            for name, request in requests.items():
+                limit = len(request.content) + REPLY_MARGIN_BYTES
+                try:
+                    content = self._peers[name].receive(
+                        pending[name], limit, self._run.cancellation
+                    )
+                    replies[name] = kind.from_message(Message.from_bytes(content), classes)
+                except NoAnswerError as error:
+                    self._lose(name, str(error), request.operation)
+                except (ValueError, RecursionError):
+                    self._lose(name, "sent a malformed reply", request.operation)
+        return replies
+
+    def _lose(self, name: str, trouble: str, operation: str | None = None) -> None:
+        """It is not called again until it has joined anew."""
+        if self._joined.pop(name, None) or trouble != self._troubles.get(name):
+            incidents.report(f"{name}{f', asked to {operation},' if operation else ''} {trouble}.")
+        self._troubles[name] = trouble

@@ -1,0 +1,72 @@
+"""A client's side: a few epochs from the global model."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from fedfill.base.hardware import least_busy
+from fedfill.engine import inbox
+from fedfill.engine.client import Client, ClientOp, Reveals
+from fedfill.methods.fedavg.memory import Memory
+from fedfill.methods.fedavg.messages import Broadcast, Update
+from fedfill.methods.fedavg.stacked import Share, train_stacked
+from fedfill.runs.privacy.accounting import epsilon_of, pay_for_a_round
+from fedfill.runs.records import Guarantee
+from fedfill.training.local import Guidance, train_locally
+from fedfill.training.private_descent import train_privately
+from fedfill.training.synthetic import BalancedSampler
+
+
+def train(client: Client, request: Broadcast) -> Update:
+    with least_busy(client.classifier.device) as device:
+        return _train(client, request, device)
+
+
+def train_together(clients: Sequence[Client], request: Broadcast) -> Iterator[Update]:
+    first, settings = clients[0], clients[0].settings
+    shares = [Share(c.data.train.pixels, c.data.train.labels, c.seed("training")) for c in clients]
+    results = train_stacked(
+        first.classifier, request.weights, shares, settings.training, settings.tuning, first.round
+    )
+    return (Update(weights=weights, count=len(first.data.train)) for weights in results)
+
+
+TRAIN = ClientOp(
+    "train",
+    train,
+    Broadcast,
+    Update,
+    (Reveals.WEIGHTS,),
+    keeps_epsilon=True,
+    together=train_together,
+)
+
+
+def _train(client: Client, request: Broadcast, device: torch.device) -> Update:
+    pixels, labels = inbox.training_images(client, request.withdrawn)
+    if not len(labels):
+        return Update(count=0)
+    settings, memory, sampler = client.settings, Memory(client, request), None
+    if drawn := request.synthetic:
+        images = drawn["pixels"].numpy(), drawn["labels"].numpy()
+        sampler = BalancedSampler(*images, request.synthetic_augmentation, client.seed("deck"))
+    classifier = client.classifier.with_weights(request.weights | memory.own, device)
+    guidance = Guidance(client.round, memory.correction(), sampler, request.synthetic_weight)
+    privacy = Guarantee()
+    if epsilon := settings.privacy.weights_epsilon:
+        steps, delta = pay_for_a_round(client.budget, settings, epsilon), settings.privacy.delta
+        privacy = {"weights": epsilon_of(client.budget.steps(), delta), "delta": delta}
+        if steps is None:
+            return Update(count=0, privacy=privacy)
+        mean_gradient = train_privately(classifier, pixels, labels, settings, steps, guidance)
+    else:
+        training, tuning, seed = settings.training, settings.tuning, client.seed("training")
+        mean_gradient = train_locally(classifier, pixels, labels, training, tuning, seed, guidance)
+    return Update(
+        weights=(weights := classifier.weights()),
+        control=memory.keep(weights, mean_gradient),
+        count=len(labels),
+        synthetic_share=1 - len(client.data.train) / len(labels) / (2 if sampler else 1),
+        memory_lost=memory.lost,
+        privacy=privacy,
+    )

@@ -1,0 +1,51 @@
+"""The server's state, and what it and its clients say to each other."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fedfill.engine.payload import Counted, Payload, Tensors
+from fedfill.runs.records import Guarantee
+from fedfill.settings.learning import Augmentation
+from fedfill.training.classifier import Weights
+
+
+class GlobalState(Payload):
+    weights: Tensors
+    average: Tensors = {}  # over rounds; empty unless tuning keeps one
+    moments: Tensors = {}  # the server optimiser's
+    drift: Tensors = {}  # the sum of the clients' memories
+    updates: int = 0  # rounds that changed the weights
+    remembered: dict[str, int] = {}  # the round of each client's memory
+
+    @property
+    def served(self) -> Weights:
+        """What is tested and exported. Clients always train from `weights`."""
+        return self.average or self.weights
+
+
+class Broadcast(Payload):
+    weights: Tensors
+    withdrawn: list[str] = []  # synthetic images that no client may train on any more
+    control: Tensors = {}  # SCAFFOLD's
+    remembered: dict[str, int] = {}  # by a client's alias
+    # Samples to mix into every batch: `pixels` and `labels`. They are not kept.
+    synthetic: Tensors = {}
+    synthetic_weight: float = 0  # of their loss
+    synthetic_augmentation: Augmentation = Augmentation()
+
+
+class Update(Counted):
+    weights: Tensors = {}
+    control: Tensors = {}  # the change in its own
+    synthetic_share: Annotated[float, Field(ge=0, le=1)] = 0  # of the images that it trained on
+    memory_lost: bool = False
+    privacy: Guarantee = {}
+
+    def all_tensors(self) -> Weights:
+        return self.weights | as_control(self.control)
+
+
+def as_control(tensors: Weights) -> Weights:
+    """Under names that no weight has."""
+    return {f"control/{name}": tensor for name, tensor in tensors.items()}

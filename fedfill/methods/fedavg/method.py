@@ -1,0 +1,100 @@
+"""The round of federated averaging, on which most other methods build."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from fedfill.base.own_code import digest_of_code
+from fedfill.data.classes import ClassMap
+from fedfill.data.dataset import Dataset
+from fedfill.engine import validation
+from fedfill.engine.client import AnyOp
+from fedfill.engine.forecast import Forecast
+from fedfill.engine.graph import Handle
+from fedfill.engine.method import Method
+from fedfill.engine.models import export_model
+from fedfill.engine.round import Round
+from fedfill.engine.run import Loaded, Run, Stacks
+from fedfill.engine.scoring import final_scores
+from fedfill.engine.validation import SERVED
+from fedfill.methods.fedavg import memory, stacking, steps
+from fedfill.methods.fedavg.client import TRAIN
+from fedfill.methods.fedavg.messages import Broadcast, GlobalState
+from fedfill.methods.fedavg.presentation import PRESENTATION
+from fedfill.modalities.run_data import RunData
+from fedfill.runs.run_folder import MODEL_FOLDER
+from fedfill.training import metrics
+from fedfill.training.blueprints import Blueprint, blueprint_of
+from fedfill.training.classifier import Weights
+from fedfill.training.private_descent import require_private_layers
+
+
+class FedAvg(Method[GlobalState]):
+    state = GlobalState
+    presentation = PRESENTATION
+    serves_weights = True
+
+    def round(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
+        proposed = self.propose(r, state)
+        return r.step(steps.smooth, proposed) if self.settings.tuning.enabled else proposed
+
+    def propose(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
+        """The next weights. This is the part that other methods replace or add to."""
+        updates = r.ask(TRAIN, r.cohort, r.step(self.broadcast, state))
+        return r.step(steps.aggregate, state, updates)
+
+    def broadcast(self, r: Round, state: GlobalState) -> Broadcast:
+        names = r.run.classifier.parameter_names()
+        return memory.announce(state, r.settings.training, names).but(withdrawn=r.stock.withdrawn)
+
+    def operations(self) -> list[AnyOp]:
+        return [TRAIN, validation.VALIDATE, validation.TEST]
+
+    def begin(self, run: Run) -> GlobalState:
+        return GlobalState(weights=run.classifier.weights())
+
+    def served(self, state: GlobalState) -> Weights:
+        return state.served
+
+    def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
+        run, model = r.run, r.run.classifier.with_weights(state.served)
+        export_model(model, run.folder / MODEL_FOLDER)
+        validated = validation.score_everywhere(r, {SERVED: state.served})[SERVED]
+        scores = final_scores(run, model, validation.score_test_parts(r, state.served), validated)
+        return scores | {"own_models": run.data.test and _own_models(run, state, run.data.test)}
+
+    def blueprint(self, classes: ClassMap) -> Blueprint:
+        return blueprint_of(self.settings, classes)
+
+    def form(self) -> object:
+        model = self.settings.model
+        return self.state, model.name, model.code, self.medium(), self.settings.uses_group_norm
+
+    def prepare(self, run: Loaded) -> dict[str, str]:
+        if self.settings.privacy.weights_epsilon:
+            require_private_layers(run.classifier)
+        code = self.settings.model.code
+        return {"model's code": digest_of_code("model.code", code)} if code else {}
+
+    def forecast(self, run: Loaded) -> Forecast:
+        weights, names = run.classifier.weights(), run.classifier.parameter_names()
+        controls = [weights[name] for name in names if self.settings.training.control]
+        return Forecast(2 * sum(each.nbytes for each in (*weights.values(), *controls)))
+
+    def stacks(self, data: RunData[Any], cohort: Sequence[str]) -> Stacks:
+        return stacking.stacks(self.settings, data, cohort)
+
+
+def _own_models(run: Run, state: GlobalState, test: Dataset) -> dict[str, Any] | None:
+    """Means over the simulated clients that keep layers. A domain is scored by its own clients."""
+    overall, by_domain = [], defaultdict(list)
+    for name, data in run.data.clients.items():
+        kept = memory.stored(run.folder.client(name), state.remembered.get(name))
+        if kept and (own := kept.own):
+            scores = metrics.evaluate(run.classifier.with_weights(state.served | own), test)
+            overall.append(scores.accuracy)
+            for domain in sorted(scores.by_domain.keys() & set(data.train.domains)):
+                by_domain[str(domain)].append(scores.by_domain[domain].accuracy)
+    means = {domain: fmean(accuracies) for domain, accuracies in by_domain.items()}
+    return {"accuracy": fmean(overall), "by_domain": means} if overall else None

@@ -1,0 +1,124 @@
+"""The warm start: prompts, images, training on them, and the clients' word on the result."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import cycle, islice
+
+import numpy as np
+import torch
+
+from fedfill.base.progress import track
+from fedfill.engine import validation
+from fedfill.engine.generation import captions, supply
+from fedfill.engine.generation.captions import Summary
+from fedfill.engine.graph import Handle
+from fedfill.engine.payload import Empty
+from fedfill.engine.round import Round, named
+from fedfill.engine.validation import Models, Scores
+from fedfill.methods import gpt_fl
+from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.gpt_fl.records import Warmed, WarmStart
+from fedfill.methods.gpt_fl.settings import WarmStartSettings
+from fedfill.runs.pool.generation import Script
+from fedfill.runs.pool.samples import SampleKey
+from fedfill.runs.records import PoolChange
+from fedfill.runs.run_folder import PROMPTS_FILE
+from fedfill.training import metrics
+from fedfill.training.aggregation import find_fault
+from fedfill.training.batches import Batch, seeded_dropout, set_training_mode
+from fedfill.training.synthetic import BalancedSampler, fit_synthetic
+from fedfill.training.tally import bar_over_chance
+
+WARM = "warm"
+MOST_CAPTIONS = 40  # every image's record repeats those that its prompt came from
+LEAST_DEVIATIONS = 3
+
+DESCRIBE = captions.captioning("describe", captions.at_random)
+PROBE = replace(validation.VALIDATE, name="probe")
+
+logger = logging.getLogger(__name__)
+
+
+def warm_up(r: Round) -> Handle[GlobalState]:
+    """The state from which round 1 trains."""
+    panel = validation.panel(r)
+    captioned = captions.not_purged(r, panel if gpt_fl.captioned(r.settings) else ())
+    images = r.step(generate, r.step(prompt, r.ask(DESCRIBE, captioned, r.given(Empty()))))
+    warm = r.step(pretrain, images)
+    return r.step(settle, images, warm, r.sum(PROBE, panel, warm))
+
+
+def prompt(r: Round, summaries: Mapping[str, Summary]) -> Script:
+    """One for each image. The images of a class take turns among its distinct prompts."""
+    own, names = r.settings.section(WarmStartSettings), r.run.data.classes.names
+    heard = captions.received(r, summaries)
+    order = np.random.default_rng(r.seed("captions")).permutation(len(heard))
+    shown = [heard[place] for place in sorted(order[:MOST_CAPTIONS])]
+    writer = r.run.backends.writer if gpt_fl.writes(r.settings) else None
+    count = min(own.prompts_per_class, math.ceil(own.images / len(names)))
+    script = supply.write_script(r, writer, names, count, shown)
+    distinct = {(each.label, each.text): each for each in script.prompts}.values()
+    script.prompts = [
+        taken
+        for name, share in zip(names, shares(own.images, len(names)), strict=True)
+        for taken in islice(cycle([each for each in distinct if each.label == name]), share)
+    ]
+    r.files.save(PROMPTS_FILE, script)
+    return script
+
+
+def generate(r: Round, script: Script) -> list[SampleKey]:
+    guidance = r.settings.section(WarmStartSettings).guidance
+    drawn = supply.draw_missing(r, script, [None] * len(script.prompts), guidance).drawn(r.number)
+    r.draft.pool = PoolChange(added={key.id: key.label for key in drawn})
+    return drawn
+
+
+@named("warm start")
+def pretrain(r: Round, images: list[SampleKey]) -> Models:
+    own, model = r.settings.section(WarmStartSettings), r.run.classifier
+    model = model.with_weights(model.weights())
+    if not images:
+        return Models(models={WARM: model.weights()})
+    logger.info("Training on %d synthetic samples.", len(images))
+    sampler = BalancedSampler(*r.run.pool_pixels(images), own.augmentation, r.seed("warm start"))
+    optimiser = torch.optim.AdamW(
+        model.network.parameters(), own.learning_rate, weight_decay=own.weight_decay, fused=True
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, own.steps)
+
+    def batches() -> Iterator[Batch]:
+        steps = track(range(own.steps), "Warming up")
+        for _, batch in zip(steps, sampler.batches(model, own.batch_size), strict=False):
+            r.run.cancellation.check()
+            yield batch
+            schedule.step()
+
+    set_training_mode(model.network, own.batch_size)
+    with seeded_dropout(model, sampler.seed):
+        fit_synthetic(model, optimiser, batches())
+    return Models(models={WARM: model.weights()})
+
+
+def settle(r: Round, images: list[SampleKey], warm: Models, scores: Scores | None) -> GlobalState:
+    """Decide whether the round begins from the warm model. The pool is filled either way."""
+    run, weights, cold = r.run, warm.models[WARM], r.run.classifier.weights()
+    verdict = WarmStart(images=len(images))
+    if total := scores and scores.of(WARM):
+        verdict.accuracy, verdict.balanced_accuracy = total.accuracy, total.balanced_accuracy
+        counts = zip(run.data.classes.names, total.right, total.seen, strict=True)
+        verdict.recall = {name: right / seen for name, right, seen in counts if seen}
+        verdict.bar = bar_over_chance(total.seen, LEAST_DEVIATIONS)
+    if (test := run.data.test) is not None:  # for the report alone
+        verdict.test_accuracy = metrics.tally(run.classifier.with_weights(weights), test).accuracy
+    wanted = verdict.useful or not r.settings.section(WarmStartSettings).guarded
+    verdict.used = bool(wanted and images and not find_fault(weights, cold))
+    r.draft.note(Warmed(warm_start=verdict))
+    return GlobalState(weights=weights if verdict.used else cold)
+
+
+def shares(total: int, parts: int) -> list[int]:
+    """As even as they can be, the larger ones first."""
+    return [len(range(part, total, parts)) for part in range(parts)]

@@ -1,0 +1,1 @@
+"""Images, clips and questions: how each is read, changed at random, and shown."""

@@ -1,0 +1,94 @@
+"""Single-frame DICOM as a viewer shows it. Of its tags only the patient is kept, as a digest."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedfill.base.errors import InputError
+from fedfill.data.entry import UnreadableError, patient_key
+from fedfill.data.files import File
+
+SUFFIXES = {".dcm", ".dicom", ".ima"}
+HEADER_BYTES = 132
+FAR = 1e12  # beyond any window
+
+
+def is_dicom(content: bytes) -> bool:
+    return content[128:HEADER_BYTES] == b"DICM"
+
+
+def is_unnamed_scan(file: File) -> bool:
+    """Scanners often name their files by a number alone."""
+    if (file.suffix and not file.suffix[1:].isdigit()) or file.stem.upper() == "DICOMDIR":
+        return False
+    try:
+        return is_dicom(file.start(HEADER_BYTES))
+    except OSError:
+        return True  # so that it is named among the unreadable
+
+
+def decode(content: bytes, max_pixels: int) -> Image.Image:
+    with _reading(content) as scan:
+        from pydicom.pixels import apply_color_lut
+
+        if int(scan.get("NumberOfFrames") or 1) > 1:
+            raise UnreadableError("DICOM with several frames; save the one that counts")
+        if "Rows" not in scan:
+            raise UnreadableError("DICOM without a picture")
+        if scan.Rows * scan.Columns > max_pixels:
+            raise Image.DecompressionBombError
+        values, meaning = scan.pixel_array, scan.PhotometricInterpretation
+        if meaning == "PALETTE COLOR":
+            shares = (colours := apply_color_lut(values, scan)) / np.iinfo(colours.dtype).max
+        elif meaning.startswith("MONOCHROME"):
+            shares = _windowed(values, scan)
+        else:
+            shares = values / (2**scan.BitsStored - 1)
+        shares = 1 - shares if meaning == "MONOCHROME1" else shares
+        return Image.fromarray((255 * shares).round().astype(np.uint8)).convert("RGB")
+
+
+def patient(content: bytes) -> str | None:
+    """32 hex digits: the digest that decides the patient's side of a split, then their key."""
+    with _reading(content, stop_before_pixels=True) as scan:
+        name = str(scan.get("PatientID") or "").strip()
+    return hashlib.sha256(name.encode()).hexdigest()[:16] + patient_key(name) if name else None
+
+
+def _windowed(stored: NDArray[Any], scan: Any) -> NDArray[np.float64]:
+    """From 0 to 1, by the file's first look-up table or window, or else by its own range."""
+    from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing
+
+    values = apply_modality_lut(stored, scan)
+    if scan.get("VOILUTSequence"):
+        bits = scan.VOILUTSequence[0].LUTDescriptor[2]
+        return apply_voi(values.round().astype(np.int64), scan) / (2**bits - 1)
+    values = values.astype(np.float64)
+    ends = np.array([values.min(), values.max()])
+    if scan.get("WindowWidth") and scan.get("WindowCenter") is not None:
+        # pydicom's output range depends on other tags, so ask what its extremes are.
+        values, ends = (apply_windowing(each, scan) for each in (values, np.array([-FAR, FAR])))
+    return (values - ends[0]) / (ends[1] - ends[0] or 1)
+
+
+@contextmanager
+def _reading(content: bytes, **options: Any) -> Iterator[Any]:
+    try:
+        import pydicom
+    except ImportError:
+        raise InputError("DICOM files need pydicom: pip install 'fedfill[dicom]'.") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they quote tags
+            yield pydicom.dcmread(io.BytesIO(content), **options)
+    except (UnreadableError, Image.DecompressionBombError):
+        raise
+    # pydicom and its decoders share no base class for this.
+    except Exception as error:
+        raise UnreadableError(f"DICOM that cannot be decoded: {error}") from None

@@ -1,0 +1,64 @@
+"""Images as a modality, and as the squares that a classifier takes."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fedfill.data.entry import Content, Entry
+from fedfill.data.modality import Augment, Modality, digest_of
+from fedfill.data.pixel_view import Pixels
+from fedfill.modalities.image import decoding, dicom
+from fedfill.settings.learning import Augmentation
+
+
+@dataclass(frozen=True)
+class Images:
+    size: int
+    size_setting: ClassVar[str] = "model.image_size"
+
+    @property
+    def kind(self) -> Modality:
+        return IMAGE
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, 3
+
+    def read(self, content: Content) -> tuple[Pixels, str]:
+        image = decoding.decode(content)
+        return decoding.to_pixels(image, self.size), digest_of(image.tobytes())
+
+    def augmenter(self, settings: Augmentation, random: np.random.Generator) -> Augment:
+        from fedfill.modalities.image.augmentation import Augmenter
+
+        return Augmenter(settings, random)
+
+    def patient(self, content: bytes) -> str | None:
+        return dicom.patient(content) if dicom.is_dicom(content) else None
+
+    def length_if_cut(self, content: bytes, pixels: Pixels) -> None:
+        """An image is resized whole."""
+
+    def mind_cuts(self, source: str, lengths: list[float], may_cut: bool) -> None:
+        """There are none."""
+
+
+def _demo() -> list[Entry]:
+    from fedfill.modalities.image.digits import handwritten_digits  # slow to load
+
+    return handwritten_digits()
+
+
+IMAGE = Modality(
+    name="image",
+    noun="image",
+    formats="JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or DICOM",
+    suffixes=decoding.SUFFIXES,
+    own_suffix=".png",
+    demos={"demo:digits": _demo},
+    medium=lambda settings: Images(settings.model.image_size),
+    picture=decoding.decode,
+    other_columns=("img",),
+    recognises=dicom.is_unnamed_scan,
+)

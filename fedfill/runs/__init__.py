@@ -1,0 +1,1 @@
+"""What a run stores: its folder, history, pool, privacy budgets and promotions."""

@@ -1,0 +1,87 @@
+"""The JSON files of a run folder. docs/formats.md describes them."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from fedfill.data.classes import ClassMap
+from fedfill.data.holdings import Holdings
+from fedfill.data.modality import Modality
+from fedfill.modalities.registry import AUDIO, IMAGE, TEXT
+
+# The ε that a client has spent on each, and the weights' δ. None is for what left unprotected.
+Guarantee = dict[
+    Literal["captions", "weights", "delta"], Annotated[float, Field(ge=0, le=1e6)] | None
+]
+
+
+class ForkPoint(BaseModel):
+    run: str
+    round: int
+
+
+class RunRecord(BaseModel):
+    """run.json: what the run was started on. It never changes."""
+
+    format: Literal[1] = 1
+    kind: str  # of its model
+    id: str  # by which sites know the run, wherever its folder moves
+    classes: ClassMap
+    clients: dict[str, Holdings]  # the simulated ones; sites come and go, so manifests list them
+    images_skipped: int
+    inputs: dict[str, str]  # digests of the data, and of a gallery
+    code: str
+    forked_from: ForkPoint | None = None
+
+    @property
+    def data_kind(self) -> Modality:
+        return {"audio-classifier": AUDIO, "system-prompt": TEXT}.get(self.kind, IMAGE)
+
+
+class PoolChange(BaseModel):
+    """What a round did to the pool. No file repeats the whole pool for every round."""
+
+    added: dict[str, str] = {}  # each new image's id and class, oldest first
+    reused: list[str] = []
+    delivered: dict[str, list[str]] = {}  # by client
+    dropped: list[str] = []  # for being beyond their class's cap
+    withdrawn: list[str] = []  # from the pool and from clients, by a ban, a purge or a rewind
+    restored: list[str] = []  # by a rewind to a pool from which they had not yet been dropped
+    bans: list[str] = []  # those that took effect
+    size: int = 0
+
+
+class RoundRecord(BaseModel):
+    """rounds/NNNN/manifest.json. Writing it is what makes the round count."""
+
+    format: Literal[1] = 1
+    round: int
+    cohort: list[str]
+    excluded: dict[str, str]  # client, and why its update was left out
+    skipped: bool  # no update was usable, so the model stayed as it was
+    accuracy: float | None  # on the test data, or without any on the validation data
+    validation: dict[str, tuple[int, int]] = {}  # by client: images right, and images held back
+    holdings: dict[str, Holdings] = {}  # of clients that are new, or whose data changed
+    privacy: dict[str, Guarantee] = {}  # by client, in all, of what it sent in this round
+    incidents: list[str] = []
+    seconds: float
+    seconds_by_step: dict[str, float]
+    synthetic_share: float = 0  # of the images that clients trained on
+    diversity: float | None = None  # of the clients' updates
+    bytes_down: int | None = None  # to clients
+    bytes_up: int | None = None
+    peak_memory: int | None = None  # of the coordinator, with its simulated clients, in bytes
+    peak_gpu_memory: int | None = None
+    checkpoint: str | None = None  # its seal, by which a repair finds it among the history's files
+    pool: PoolChange
+    details: dict[str, Any] = {}  # the method's own
+
+    @property
+    def validation_accuracy(self) -> float | None:
+        return share_right(self.validation.values())
+
+
+def share_right(counts: Iterable[tuple[int, int]]) -> float | None:
+    right, seen = map(sum, zip((0, 0), *counts, strict=True))
+    return right / seen if seen else None

@@ -1,3 +1,0 @@
-# For up to two hostile clients in a round of seven or more.
-training: {control: 0, dynamic: 0}
-server: {rule: krum, tolerate: 2, clip: median}

@@ -1,2 +1,0 @@
-# SCAFFOLD (Karimireddy et al., 2020).
-training: {control: 1, dynamic: 0}

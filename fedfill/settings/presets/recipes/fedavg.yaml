@@ -1,6 +1,0 @@
-# Plain federated averaging.
-method: fedavg
-tuning:
-  enabled: false
-warm_start:
-  enabled: false

@@ -1,4 +1,0 @@
-# GPT-FL: a warm start on images drawn from class names, then whichever recipe came before it.
-warm_start:
-  enabled: true
-  guidance: [1, 2, 3, 4, 5]

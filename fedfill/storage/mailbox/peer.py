@@ -1,0 +1,156 @@
+"""A site or a worker as the coordinator sees it. Nothing that it writes is taken on trust."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedfill.base.cancellation import Cancellation
+from fedfill.storage.mailbox.protocol import (
+    ANSWERS,
+    CALLS,
+    CAUSES,
+    HEARTBEAT_FILE,
+    MAX_ENVELOPE_BYTES,
+    NAME_PATTERN,
+    NOTICE_FILE,
+    VERSION,
+    Answer,
+    Call,
+    Heartbeat,
+    digest_of,
+    envelope,
+    payload,
+)
+from fedfill.storage.store import MissingError, Store, TooLargeError
+
+QUICKEST_POLL, SLOWEST_POLL = 0.1, 2.0
+
+
+class NoAnswerError(Exception):
+    """The message completes a sentence that starts with the peer's name."""
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    run: str
+    round: int
+    operation: str
+    config: dict[str, Any]
+    content: bytes
+    shared: bool = False  # if so, the caller has put the content in the shared folder
+
+
+@dataclass(frozen=True)
+class Pending:
+    call: Call
+    sent: float
+
+
+class Peer:
+    def __init__(self, box: Store, silence: float, deadline: float) -> None:
+        self.name, self._box = box.name, box
+        self._silence, self._deadline = silence, deadline
+        self.heartbeat: Heartbeat | None = None
+        self._heard = 0.0
+        self._overdue: str | None = None
+
+    def trouble(self) -> str | None:
+        """Why it cannot be called just now."""
+        beat = self.heartbeat
+        with suppress(MissingError, TooLargeError, ValidationError):
+            beat = Heartbeat.model_validate_json(self._box.read(HEARTBEAT_FILE, MAX_ENVELOPE_BYTES))
+        if beat is None:
+            return "has no readable heartbeat"
+        if beat != self.heartbeat:
+            # Its own clock dates only the first heartbeat that we see.
+            age = 0 if self.heartbeat else max(0, time.time() - beat.time)
+            self.heartbeat, self._heard = beat, self._box.clock() - age
+        if self._box.clock() - self._heard > self._silence:
+            return f"is down: no heartbeat for {self._silence:g} s"
+        if beat.version != VERSION:
+            reason = f"has fedfill {beat.version}, and the coordinator has {VERSION}"
+            self._box.write(NOTICE_FILE, f"Refused: {self.name} {reason}.".encode())
+            return f"is refused: it {reason}"
+        if beat.busy_with and beat.busy_with == self._overdue:
+            return "is still busy with a step that missed its deadline"
+        return None
+
+    @contextmanager
+    def calling(self, request: Outgoing) -> Iterator[Pending]:
+        """However the block ends, the call is then withdrawn and its reply deleted."""
+        call = Call(
+            id=f"{request.run}-{secrets.token_hex(8)}",
+            round=request.round,
+            operation=request.operation,
+            digest=digest_of(request.content),
+            shared=request.shared,
+            terms=request.config,
+        )
+        if not call.shared:
+            self._box.write(payload(CALLS, call.id), request.content)
+        self._box.save(envelope(CALLS, call.id), call)
+        try:
+            yield Pending(call, self._box.clock())
+        finally:
+            for folder, part in product((CALLS, ANSWERS), (envelope, payload)):
+                self._box.discard(part(folder, call.id))
+
+    def receive(self, pending: Pending, most_bytes: int, cancellation: Cancellation) -> bytes:
+        while (reply := self._reply(pending.call, most_bytes)) is None:
+            waited = self._box.clock() - pending.sent
+            if trouble := self.trouble():
+                raise NoAnswerError(trouble)
+            if waited > self._deadline:
+                self._overdue = pending.call.id
+                raise NoAnswerError(f"missed the deadline of {self._deadline:g} s")
+            cancellation.sleep(min(QUICKEST_POLL + waited / 20, SLOWEST_POLL))
+        return reply
+
+    def sweep(self, run: str) -> int:
+        """Clear what is left of a run's earlier calls, and return how many answers that was."""
+        left = [key for key in self._box.files() if re.match(rf"({CALLS}|{ANSWERS})/{run}-", key)]
+        for key in left:
+            self._box.discard(key)
+        return sum(key.startswith(ANSWERS) and key.endswith(".json") for key in left)
+
+    def _reply(self, call: Call, most_bytes: int) -> bytes | None:
+        content = None
+        try:
+            with suppress(MissingError):
+                content = self._box.read(envelope(ANSWERS, call.id), MAX_ENVELOPE_BYTES)
+            if content is None:
+                return None
+            answer = Answer.model_validate_json(content)
+            if answer.call != call.id:
+                raise NoAnswerError("repeated its reply to another call")
+            if answer.refusal:
+                raise NoAnswerError(CAUSES[answer.refusal])
+            reply = self._box.read(payload(ANSWERS, call.id), most_bytes)
+        except TooLargeError:
+            raise NoAnswerError("sent too large a reply") from None
+        except (MissingError, ValidationError):
+            raise NoAnswerError("sent a malformed reply") from None
+        if digest_of(reply) != answer.digest:
+            raise NoAnswerError("sent a damaged reply")
+        return reply
+
+
+class Peers(dict[str, Peer]):
+    """Those with a mailbox in a folder, by name. Having keys to a mailbox is what admits one."""
+
+    def __init__(self, folder: Store, silence: float, deadline: float) -> None:
+        self.folder, self._limits = folder, (silence, deadline)
+
+    def discover(self) -> list[Peer]:
+        for name in self.folder.names():
+            box = self.folder / name
+            if re.fullmatch(NAME_PATTERN, name) and name not in self and box.exists(HEARTBEAT_FILE):
+                self[name] = Peer(box, *self._limits)
+        return [self[name] for name in sorted(self)]

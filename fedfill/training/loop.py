@@ -1,0 +1,25 @@
+"""The training loop. All that learns, at a client or at the server, goes through it."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+import torch
+
+Batch = TypeVar("Batch")
+
+
+class Optimiser(Protocol):
+    def zero_grad(self) -> None: ...
+
+    def step(self) -> object: ...
+
+
+def fit(
+    optimiser: Optimiser, batches: Iterable[Batch], loss: Callable[[Batch], torch.Tensor | None]
+) -> None:
+    """A step for each batch. A `loss` that has set all gradients itself gives None."""
+    for batch in batches:
+        optimiser.zero_grad()
+        if (value := loss(batch)) is not None:
+            value.backward()
+        optimiser.step()
