@@ -57,6 +57,8 @@ def test_gpt_fl_draws_evenly_from_class_names_and_sends_only_weights(train, tmp_
     assert all(pool.redraw(each).same for each in images.groupby("guidance")["id"].first())
     assert RunFolder(tmp_path / "run").round(1).load(PROMPTS_FILE, Script).captions == []
     assert not (tmp_path / "run/clients").exists()
+    report = (tmp_path / "run/report.html").read_text()
+    assert ("from the class name" in report, "Captions →" in report) == (True, False)
     assert summary["warm_start"]["used"]
     train(tmp_path / "cold", recipe="fedavg")
     assert weights_of(tmp_path / "cold") != weights_of(tmp_path / "run")
