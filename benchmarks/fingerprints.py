@@ -67,6 +67,7 @@ SIMULATED_ONLY = [
 ]
 POLICY = """\
 captions: {send: true}
+sums: {send: true}
 markers: {send: true}
 language_model: {send: true}
 least_count: 1

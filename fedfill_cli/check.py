@@ -36,8 +36,10 @@ def check(
     """Validate settings, data and models. Show the run's hosts, its split and its highest cost."""
     settings = resolve(presets or (), params, assignments or ())
     warn_of_unread(settings, assignments or ())
-    if probe and not settings.reads("model"):
+    if probe and not settings.reads("model.name"):
         raise InputError(f"--probe tries the generator, which {settings.method} does not use.")
+    if probe and not settings.generator.exists:
+        raise InputError("--probe tries the generator. Set generator.model or generator.gallery.")
     if probe and sheet.exists() and not _is_sheet(sheet):
         raise InputError(f"{sheet} exists, and is left as it is. Move it, or change --sheet.")
 

@@ -13,7 +13,7 @@ from fedfill.base.errors import InputError
 from fedfill.settings import Settings, resolve
 from fedfill.settings.inheritance import forked
 from fedfill.settings.layers import warn_of_unread
-from fedfill.settings.schema import SMALL_CNN
+from fedfill.settings.model import SMALL_CNN
 from fedfill_cli.options import Assignments, Out, Params, Presets
 from fedfill_cli.terminal import say, show_table
 from flows.connection import await_server, prefect_server
@@ -90,7 +90,7 @@ def _name_damage(place: Path) -> None:
 
 def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None) -> None:
     logger.info("Loading data and models for %s.", out)
-    is_tiny = settings.reads("model") and (settings.model.name, settings.model.code) == (
+    is_tiny = settings.reads("model.name") and (settings.model.name, settings.model.code) == (
         SMALL_CNN,
         None,
     )

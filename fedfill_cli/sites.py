@@ -131,6 +131,7 @@ def _simulated_policy(settings: Settings) -> dict[str, Any]:
         "least_count": 1,
         "split": {"validation": settings.data.validation_fraction, "test": 0},
         "captions": {"send": settings.wants_captions, "outside_services": parties, **rules},
+        "sums": {"send": reveals(settings, Reveals.SUMS)},
         "markers": {"send": reveals(settings, Reveals.FEATURES)},
         "language_model": {
             "send": reveals(settings, Reveals.TEXT),

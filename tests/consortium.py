@@ -26,6 +26,7 @@ OPEN = {
     "least_count": 1,
     "split": {"validation": 0.3, "test": 0},
     "captions": {"send": True, "outside_services": ["workers"]},
+    "sums": {"send": True},
     "markers": {"send": True, "draws": 100},
     "language_model": {"send": True},
 }

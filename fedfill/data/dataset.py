@@ -29,13 +29,18 @@ class Samples:
         }
         return type(self)(**columns)
 
+    def groups(self) -> list[str]:
+        """What each row must not be parted from: its patient, or else its copies."""
+        return [
+            e.group or str(digest) for e, digest in zip(self.entries, self.digests, strict=True)
+        ]
+
     def held_out(self, fraction: float, purpose: str) -> NDArray[np.bool_]:
         """Mark about `fraction` of the rows, each by a hash of its group or else its pixels.
 
         So no group or copied picture straddles the split, and new files move no old ones.
         """
-        keys = (e.group or digest for e, digest in zip(self.entries, self.digests, strict=True))
-        draws = (hashlib.sha256(f"{purpose}/{key}".encode()).digest()[:4] for key in keys)
+        draws = (hashlib.sha256(f"{purpose}/{key}".encode()).digest()[:4] for key in self.groups())
         return np.array([int.from_bytes(draw) < fraction * 2**32 for draw in draws], dtype=bool)
 
     def fingerprint(self) -> str:

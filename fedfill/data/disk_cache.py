@@ -51,7 +51,7 @@ def cache_in(folder: Path) -> Iterator[None]:
 def cached(source: str, form: str, version: str, build: Callable[[Path], None]) -> Iterator[Path]:
     """A folder that `build` has filled with one form of a source. Open its files before leaving."""
     entry = _entry(source, form)
-    _make_private(entry.parent)
+    make_private(entry.parent)
     with _lock(entry):
         seal, named = _seal_of(entry), _printable(source)
         is_current = seal is not None and (seal.source, seal.version) == (named, version)
@@ -121,7 +121,7 @@ def _lock(entry: Path) -> FileLock:
     return FileLock(entry.with_suffix(".lock"))
 
 
-def _make_private(entries: Path) -> None:
+def make_private(entries: Path) -> None:
     entries.mkdir(parents=True, exist_ok=True)
     entries.chmod(OWNER_ONLY)
     if list(entries.parent.iterdir()) == [entries]:  # otherwise it is not the cache's own

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from fedfill.base.hardware import ALL_THREADS
 from fedfill.base.seeds import derive_seed
+from fedfill.data.dataset import Dataset
 from fedfill.data.holdings import ClientData
 from fedfill.engine.payload import Payload
 from fedfill.runs.privacy.budget import PrivacyBudget
@@ -28,6 +31,7 @@ class Limits:
     """From a site's policy."""
 
     least_count: int = 1  # of the real images that a reply rests on
+    scores: bool = True  # whether counts of right answers may leave
     draws: int = 1  # of noise on one image's features
     least_noise: float = 0  # on them
     critic_model: str | None = None  # a second language model, which may see its questions
@@ -52,6 +56,11 @@ class Client:
         assert self.network, "the method has no blueprint"
         return self.network
 
+    def countable(self) -> Dataset:
+        """Its training samples of the classes that have the least count."""
+        real: Dataset = self.data.train
+        return real[np.bincount(real.labels)[real.labels] >= self.limits.least_count]
+
     def seed(self, purpose: str) -> int:
         return derive_seed(self.settings.seed, self.round, self.name, purpose)
 
@@ -67,6 +76,7 @@ class Reveals(StrEnum):
     COUNTS = "counts of samples by class"
     SCORES = "counts of right answers on held-back samples"
     CAPTIONS = "captions"
+    SUMS = "sums of features"
     FEATURES = "features of single samples"
     TEXT = "text written from its examples"
 

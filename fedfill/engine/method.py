@@ -19,6 +19,7 @@ from fedfill.engine.run import Loaded, Run, Stacks
 from fedfill.modalities.registry import MODALITIES
 from fedfill.modalities.run_data import RunData, Sampling
 from fedfill.settings import Settings
+from fedfill.settings.federation import StoppingSettings
 from fedfill.settings.registry import declarations
 from fedfill.settings.whole import stack
 from fedfill.storage.message import Message
@@ -96,8 +97,16 @@ class Method(ABC, Generic[State]):
         return []
 
     def spent(self, run: Run) -> bool:
-        """Whether a budget leaves nothing for another round to do."""
+        """Whether another round would have nothing to do, or no budget for it."""
         return False
+
+    def needs_everyone(self, run: Run, number: int) -> bool:
+        """Whether that round's cohort is every client, and not a draw."""
+        return False
+
+    def stopping(self, run: Run) -> StoppingSettings:
+        """When the engine stops early, and so which round's model is exported."""
+        return self.settings.stopping
 
 
 def method_of(settings: Settings) -> Method[Any]:

@@ -20,16 +20,12 @@ from fedfill.runs.run_folder import (
     WEIGHTS_FILE,
 )
 from fedfill.storage.store import Store
-from fedfill.training.blueprints import AudioBlueprint, Blueprint, ImageBlueprint
+from fedfill.training.blueprints import BLUEPRINTS, Blueprint
 from fedfill.training.classifier import Classifier
 
 
 def blueprint_type(kind: str) -> type[Blueprint]:
-    known: list[type[Blueprint]] = [
-        ImageBlueprint,
-        AudioBlueprint,
-        *(b for each in installed() for b in each.blueprints),
-    ]
+    known: list[type[Blueprint]] = [*BLUEPRINTS, *(b for m in installed() for b in m.blueprints)]
     if not (found := [each for each in known if each.model_fields["kind"].default == kind]):
         raise InputError(f"No installed method makes models of the kind {kind}.")
     return found[0]
@@ -48,10 +44,9 @@ def load_model(path: str | Path, device: torch.device) -> Classifier:
     content = intact_weights(folder)
     network = blueprint.build(code=os.environ.get(MODEL_CODE_VARIABLE))
     try:
-        network.load_state_dict(safetensors.torch.load(content))
+        return Classifier.exported(blueprint, network, safetensors.torch.load(content), device)
     except (SafetensorError, RuntimeError) as error:
         raise folder.damaged(WEIGHTS_FILE, error) from None
-    return Classifier(blueprint, network.to(device), device)
 
 
 def export_model(classifier: Classifier, folder: Store) -> None:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from fedfill.base.hardware import ALL_THREADS, release_threads, use_threads
 from fedfill.base.seeds import derive_seed
+from fedfill.data.holdings import Holdings
 from fedfill.engine.client import AnyOp, ClientOp, Reply, Request, client_threads
 from fedfill.engine.graph import Graph, Handle, Scheduler, Task
 from fedfill.engine.run import Run, Stacks
@@ -83,9 +84,13 @@ class Round:
         self.run, self.settings, self.number, self.cohort = run, run.settings, number, list(cohort)
         self.stock = stock or Stock()  # the pool as the round found it
         self.present, self.started = run.transport.present(), time.time()
+        self.news = run.transport.news()  # of clients that are new, or whose data changed
         self.files, self.draft = run.folder.round(number), Draft()
         self.scratch, self.graph = self.files / "scratch", Graph(scheduler, run.cancellation)
         self._spool, self._counting = Spool(self.scratch), threading.Lock()
+
+    def holdings(self) -> dict[str, Holdings]:
+        return self.run.folder.holdings() | self.news
 
     def seed(self, purpose: str) -> int:
         return derive_seed(self.settings.seed, self.number, purpose)

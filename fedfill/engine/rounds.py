@@ -36,7 +36,7 @@ def play(run: Run, number: int, scheduler: Scheduler) -> None:
     served = r.step(evaluate, state)
     # A simulation with test data needs the counts only to stop early.
     counts_matter = method.serves_weights and (
-        run.settings.sites.exchange or run.settings.stopping.patience
+        run.settings.sites.exchange or method.stopping(run).patience
     )
     scores = r.ask(validation.VALIDATE, run.transport.present() if counts_matter else [], served)
     r.step(version, r.step(commit, scores, r.graph.loose_ends()))
@@ -50,7 +50,9 @@ def open_round(run: Run, number: int, scheduler: Scheduler) -> Round:
     ledger = run.ledger.advance(run.folder, number - 1)
     rewind_to = run.start.pool_round if number == run.start.first_round else None
     stock = take_stock(run.folder, ledger, rewind_to)
-    cohort = draw_cohort(run.transport.gather(number), run.settings, number)
+    cohort = run.transport.gather(number)
+    if not method_of(run.settings).needs_everyone(run, number):
+        cohort = draw_cohort(cohort, run.settings, number)
     return Round(run, number, scheduler, cohort, stock)
 
 
@@ -111,7 +113,7 @@ def commit(r: Round, scores: Replies[Scores], _all_else: None) -> None:
         cohort=r.cohort,
         seconds=time.time() - r.started,
         checkpoint=r.files.seal_of(CHECKPOINT_FILE),
-        holdings=r.run.transport.news(),
+        holdings=r.news,
         incidents=incidents.collect(),
         peak_memory=peak_memory,
         peak_gpu_memory=peak_gpu_memory,

@@ -18,7 +18,8 @@ def screen(
     faults = {name: fault(update) for name, update in updates.items()}
     excluded |= {name: found[:MAX_NAME_SHOWN] for name, found in faults.items() if found}
     usable = [name for name, found in faults.items() if not found]
-    if len(usable) < (needed := r.run.transport.quorum()):
+    needed = r.run.transport.quorum(of_all=len(r.cohort) > r.settings.clients.per_round)
+    if len(usable) < needed:
         excluded |= dict.fromkeys(usable, f"too few updates for the quorum of {needed}")
         usable = []
     r.draft.excluded, r.draft.skipped = excluded, not usable

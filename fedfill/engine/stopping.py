@@ -11,9 +11,9 @@ def best_round(run: Run) -> int:
 
 
 def stalled(run: Run) -> bool:
-    if method_of(run.settings).spent(run):
+    if (method := method_of(run.settings)).spent(run):
         return True
-    patience = run.settings.stopping.patience
+    patience = method.stopping(run).patience
     return patience is not None and _standing(run)[1] >= patience
 
 
@@ -23,7 +23,7 @@ def _standing(run: Run) -> tuple[int, int]:
     A round that shares no client with the best says nothing of it. It becomes the yardstick for its
     own clients, so that a run whose first clients never return can still make progress.
     """
-    stopping = run.settings.stopping
+    stopping = method_of(run.settings).stopping(run)
     manifests = run.folder.manifests()[run.start.first_round - 1 :] if stopping.patience else []
     yardsticks: list[RoundRecord] = []  # the best comes first
     misses = 0

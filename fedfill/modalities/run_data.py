@@ -72,7 +72,9 @@ def _splits(
     dropped = counts.keys() - dict(counts.most_common(data.commonest_classes)).keys()
     left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
     entries = [entry for entry in entries if entry.label not in dropped]
-    classes = ClassMap.from_labels((entry.label for entry in entries), data.classes)
+    # A listed class that only the test data has is one that no client holds.
+    unheld = {e.label for some in given for e in some} & set(map(tidy_name, data.classes)) - dropped
+    classes = ClassMap.from_labels({*(entry.label for entry in entries), *unheld}, data.classes)
     train = decode_entries(data.train, entries, classes, medium, data.skip_unreadable)
     listed = len(entries)
     if data.test is None:

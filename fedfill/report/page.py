@@ -61,7 +61,8 @@ def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str]
         key=key,
         baselines=baselines,
         strongest=max(baselines, key=lambda result: result.summary["accuracy"] or 0, default=None),
-        chart=as_svg(accuracy_chart(curves, f"{subject.rounds_scored_on} accuracy")),
+        chart=any(curve[1:] for curve in curves.values())
+        and as_svg(accuracy_chart(curves, f"{subject.rounds_scored_on} accuracy")),
         stints=read_stints(folder),
         settings=settings,
         record=record,

@@ -77,7 +77,8 @@ class Result:
         if faults := summary.get("reply_faults"):
             notes.append(f"Faulty replies from the language model: {_counts(faults)}.")
         notes += [note for each in self.presentations for note in each.notes(summary)]
-        if summary["stopped_early"] and summary.get("budget_spent_in_round") != summary["rounds"]:
+        impatient = self.settings.stopping.patience and summary["stopped_early"]
+        if impatient and summary.get("budget_spent_in_round") != summary["rounds"]:
             notes.append(f"It stopped after round {summary['rounds']}, for lack of gains.")
         if (best := summary["model_round"]) not in (0, summary["rounds"]):
             notes.append(f"The model is that of round {best}, the best on validation data.")

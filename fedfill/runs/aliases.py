@@ -16,11 +16,11 @@ PLAIN_WORD = re.compile(r"[a-z_]+")
 # A name is replaced wherever it stands, so that a new field is safe from the start. These are the
 # fields that hold other words, which a folder's name may happen to equal.
 NEVER_NAMES = {
-    "added", "author", "classes", "given", "inputs", "kind", "label", "merging", "method",
-    "ordered", "outcome", "prompt", "rounds_scored_on", "rule", "scored_on", "settings",
-    "subjects", "text",
+    "added", "author", "classes", "finding", "given", "inputs", "kind", "label", "merging",
+    "method", "ordered", "outcome", "prompt", "rounds_scored_on", "rule", "scored_on",
+    "settings", "subjects", "text",
 }  # fmt: skip
-KEYED_BY_CLASS = {"by_class", "recall", "weak"}
+KEYED_BY_CLASS = {"by_class", "recall", "short", "weak", "zero_shot_recall"}
 KEYED_BY_NAME_ONLY = {"steps"}
 
 

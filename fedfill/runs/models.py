@@ -22,12 +22,14 @@ from fedfill.training.classifier import Classifier, Weights
 
 
 def save_model(classifier: Classifier, folder: Store) -> None:
-    _save(classifier.blueprint.model_dump(mode="json"), classifier.weights(), folder)
+    _save(classifier.blueprint.model_dump(mode="json"), classifier.whole(), folder)
 
 
 def save_like(model: Store, weights: Weights, folder: Store) -> None:
     """Store other weights for the network that is in `model`."""
-    _save(model.read_json(BLUEPRINT_FILE), weights, folder)
+    blueprint = model.read_json(BLUEPRINT_FILE)
+    frozen = safetensors.torch.load(intact_weights(model)) if "freezing" in blueprint else {}
+    _save(blueprint, frozen | weights, folder)
 
 
 def _save(blueprint: dict[str, Any], weights: Weights, folder: Store) -> None:

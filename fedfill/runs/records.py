@@ -36,7 +36,7 @@ class RunRecord(BaseModel):
 
     @property
     def data_kind(self) -> Modality:
-        return {"audio-classifier": AUDIO, "system-prompt": TEXT}.get(self.kind, IMAGE)
+        return {"audio": AUDIO, "system": TEXT}.get(self.kind.partition("-")[0], IMAGE)
 
 
 class PoolChange(BaseModel):

@@ -8,6 +8,7 @@ from fedfill.settings.section import Positive, Section, Text
 
 SHORT_SECONDS = 2
 MOST_SECONDS = 30
+WHISPER_WINDOW = 400
 
 Variation = Annotated[float, Field(ge=1, le=2)]
 
@@ -17,8 +18,8 @@ class AudioSettings(Section):
     """The loudest stretch of a clip that is heard. Without it, a clip over 2 s stops the run."""
     mels: Annotated[int, Field(ge=8, le=128)] = 128
     """Mel bands."""
-    window: Literal[256, 512, 1024, 2048] = 1024
-    """Samples in a frame, at 16 kHz. A frame starts every 160."""
+    window: Literal[256, 400, 512, 1024, 2048] = 1024
+    """Samples in a frame, at 16 kHz. One starts every 160. 400 is Whisper's, with its mel scale."""
     top_frequency: Annotated[int, Field(ge=1000, le=8000)] = 8000
     """Highest frequency, in Hz. Keep it within half the lowest sample rate of your clips."""
     trim_decibels: Positive | None = None

@@ -24,6 +24,8 @@ class Declaration:
     # With these it is no choice of `method`, but adds its steps to whichever is chosen.
     switch: str | None = None  # a setting, which must be true
     also_needs: Condition = lambda settings: True
+    # Its sections with each `auto` decided, so that a stored run and its sites know what holds.
+    settles: Callable[[Settings], Mapping[str, Section]] = lambda settings: {}
     # Raises a ValueError with the reason, if it cannot do what the settings say.
     check: Callable[[Settings], None] = lambda settings: None
     often_set: tuple[str, ...] = ()  # its settings that a new project's params.yaml spells out
@@ -34,19 +36,31 @@ def always(*keys: str) -> dict[str, Condition]:
     return dict.fromkeys(keys, lambda settings: True)
 
 
-def generation(writes: Condition, captions: Condition) -> dict[str, Condition]:
+def generation(
+    writes: Condition, captions: Condition, wanted: Condition = lambda settings: True
+) -> dict[str, Condition]:
     """What a method reads that has samples drawn."""
 
-    def captioned(settings: Settings) -> object:
-        return settings.data.kind == "image" and captions(settings)
+    def draws(settings: Settings) -> object:
+        return settings.generator.exists and wanted(settings)
 
-    return always("generator", "budget", "prompts.template") | {
-        "speech": lambda settings: settings.generator.backend == "piper",
-        "prompts": writes,
+    def captioned(settings: Settings) -> object:
+        return settings.data.kind == "image" and draws(settings) and captions(settings)
+
+    return {
+        **dict.fromkeys(("generator.model", "generator.gallery", "generator.code"), wanted),
+        **dict.fromkeys(("generator", "budget", "prompts.template"), draws),
+        "speech": lambda settings: draws(settings) and settings.generator.backend == "piper",
+        "prompts": lambda settings: draws(settings) and writes(settings),
         "captioner": captioned,
         "captions": captioned,
         "scorer": lambda settings: captioned(settings) and settings.privacy.captions_epsilon,
     }
+
+
+def require_generator(settings: Settings, method: str) -> None:
+    if not settings.generator.exists:
+        raise ValueError(f"{method} needs a generator.model, generator.gallery or generator.code")
 
 
 def require_validation(settings: Settings, key: str, needed: object = True) -> None:

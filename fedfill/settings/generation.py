@@ -67,8 +67,8 @@ class EmbedderSettings(Section):
 class GeneratorSettings(EndpointSettings):
     backend: Literal["diffusers", "openai", "piper"] = "diffusers"
     """What draws, unless `gallery` is set: `diffusers`, `openai`, or for speech `piper`."""
-    model: Text = "stable-diffusion-v1-5/stable-diffusion-v1-5"
-    """A diffusers pipeline, or the endpoint's image model."""
+    model: Text | None = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+    """A diffusers pipeline, the endpoint's image model, or `null` where none can run."""
     gallery: Annotated[Text | None, Role.MAY_CHANGE | Role.SOURCE] = None
     """Ready images, laid out like `data.train`, to use instead of drawing."""
     code: Annotated[ImportPath | None, Role.OWN] = None
@@ -91,6 +91,15 @@ class GeneratorSettings(EndpointSettings):
     """The `s3://BUCKET/FOLDER` where `fedfill worker`s listen."""
     concurrency: Annotated[Count, Role.NO_EFFECT] = 1
     """Most batches that a run has with its workers at once."""
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.model or self.gallery or self.code or self.backend == "piper")
+
+    @property
+    def named(self) -> str:
+        assert self.model, "the settings let no run draw without one"
+        return self.model
 
     def batch_on(self, device_type: str) -> int:
         automatic = 64 if device_type == "cuda" else 8

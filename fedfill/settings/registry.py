@@ -16,6 +16,8 @@ ENTRY_POINTS = "fedfill.methods"
 PLAIN = "fedavg"  # what a recipe builds on, unless it or the one before it says otherwise
 DEFAULT = "flick"  # without any recipe
 RECOMMENDED = "best"
+WITHOUT_GENERATOR = "best-real"
+SOLVED = "frozen"  # the baseline of any recipe on a frozen backbone
 USUAL_RECIPES = (PLAIN, "tuned", DEFAULT, RECOMMENDED)  # of a project, and of a comparison
 PROBE = "fedfill.methods.gpt_fl.probe:WarmStartProbe"
 

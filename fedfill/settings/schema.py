@@ -23,10 +23,10 @@ from fedfill.settings.generation import (
     ScorerSettings,
 )
 from fedfill.settings.learning import ServerSettings, TrainingSettings, TuningSettings
+from fedfill.settings.model import SMALL_AUDIO, ModelSettings
 from fedfill.settings.privacy import PrivacySettings
 from fedfill.settings.section import (
     Count,
-    ImportPath,
     Role,
     Section,
     Text,
@@ -35,20 +35,6 @@ from fedfill.settings.sharing import HistorySettings, SharingSettings
 from fedfill.settings.speed import DaskSettings, SpeedSettings
 
 Own = TypeVar("Own", bound=Section)
-
-SMALL_CNN = "small-cnn"
-SMALL_AUDIO = "small-audio"
-
-
-class ModelSettings(Section):
-    name: Annotated[Text, Role.LOCAL] = "resnet18.a1_in1k"
-    """A timm model, `local-dir:FOLDER` for a saved one, `small-cnn`, or for clips `small-audio`."""
-    code: Annotated[ImportPath | None, Role.OWN | Role.PROMISE] = None
-    """Your own network, as `MODULE:FUNCTION`, in place of `name`."""
-    pretrained: bool = True
-    """Start a timm model from its published weights."""
-    image_size: Annotated[int, Field(ge=8, le=1024)] = 224
-    """Side of the square, in pixels, that images are resized to."""
 
 
 class Settings(Section):
@@ -61,7 +47,7 @@ class Settings(Section):
     seed: Annotated[int, Field(ge=0)] = 0
     """Source of every random draw."""
     rounds: Annotated[Count, Role.MAY_CHANGE] = 150
-    """Rounds to run."""
+    """Most rounds to run."""
     workers: Annotated[Count, Role.NO_EFFECT | Role.LOCAL] = 2
     """Tasks that run at once."""
     threads: Count | None = None
@@ -134,6 +120,8 @@ class Settings(Section):
             raise ValueError(f"budget.max_money needs {' and '.join(unpriced)}")
         if generator.queue and (generator.backend != "diffusers" or generator.gallery):
             raise ValueError("generator.queue is for diffusers, not for a gallery or a service")
+        if not generator.exists and (generator.queue or generator.backend == "openai"):
+            raise ValueError("generator.queue and generator.backend: openai need a generator.model")
         if generator.code and (generator.queue or generator.backend != "diffusers"):
             raise ValueError("generator.code goes with no generator.queue, and no other backend")
         if (self.history.git or self.history.endpoint_url) and not self.history.remote:
@@ -145,8 +133,10 @@ class Settings(Section):
         is_audio, backend = self.data.kind == "audio", self.generator.backend
         if self.data.kind != "image" and (self.model.code or self.generator.code):
             raise ValueError("model.code and generator.code are for images")
-        if is_audio != (self.model.name == SMALL_AUDIO):
-            raise ValueError(f"data.kind: audio and model.name: {SMALL_AUDIO} need each other")
+        if is_audio != (self.model.name == SMALL_AUDIO) and not self.model.is_encoder:
+            raise ValueError(
+                f"data.kind: audio and model.name: {SMALL_AUDIO}, or a Whisper, need each other"
+            )
         if backend == ("openai" if is_audio else "piper"):
             raise ValueError(f"generator.backend: {backend} cannot make {self.data.kind} data")
         return self
@@ -173,7 +163,8 @@ class Settings(Section):
     @property
     def uses_group_norm(self) -> bool:
         """BatchNorm lets one image change the gradients of others, which DP-SGD cannot bound."""
-        return self.tuning.uses_group_norm or bool(self.privacy.weights_epsilon)
+        private = self.privacy.weights_epsilon and self.model.trains == "all"
+        return self.tuning.uses_group_norm or bool(private)
 
     @property
     def generates(self) -> bool:

@@ -41,6 +41,8 @@ class _Whole(Settings):
 
     @model_validator(mode="after")
     def _does_what_it_says(self) -> Self:
+        for each in declarations().values():
+            vars(self).update(each.settles(self))
         methods, base = stack(self), base_of(self.method)
         for named in map(declarations().__getitem__, self.method.split("+")):
             if named not in methods:
@@ -49,7 +51,7 @@ class _Whole(Settings):
                     f" --preset {named.name}, or set method to {base}"
                 )
         for key in keys_with(Role.PROMISE):
-            if value_of(self, key) != fields()[key].default and not self.reads(key):
+            if value_of(self, key) not in (fields()[key].default, False) and not self.reads(key):
                 raise ValueError(f"{key} does not go with {base}")
         for each in methods:
             each.check(self)

@@ -43,10 +43,13 @@ def fetched(
 def set_training_mode(network: nn.Module, batch_size: int, freeze_norm: bool = False) -> None:
     """One image has no batch statistics, so BatchNorm then uses its running ones."""
     network.train()
-    if freeze_norm or batch_size == 1:
-        for module in network.modules():
-            if isinstance(module, _BatchNorm):
-                module.eval()
+    for module in network.modules():
+        if isinstance(module, _BatchNorm) and (freeze_norm or batch_size == 1 or is_frozen(module)):
+            module.eval()
+
+
+def is_frozen(module: nn.Module) -> bool:
+    return not module.state_dict()
 
 
 def norm_tensors(network: nn.Module) -> set[str]:

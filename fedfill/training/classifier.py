@@ -3,18 +3,22 @@
 import copy
 import math
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Self
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from fedfill.base.errors import InputError
 from fedfill.base.seeds import derive_seed
+from fedfill.data.feature_cache import cached_features
 from fedfill.data.pixel_view import AnyPixels, Rows
 from fedfill.settings.schema import Settings
 from fedfill.settings.speed import SpeedSettings
 from fedfill.training import acceleration
-from fedfill.training.blueprints import Blueprint, ImageBlueprint
+from fedfill.training.blueprints import Blueprint
+from fedfill.training.freezing import Backbone, add_adapters, digest_of_backbone, freeze
 from fedfill.training.networks import head_of
 from fedfill.training.objectives import Objective
 
@@ -35,6 +39,8 @@ class Classifier:
     network: nn.Module
     device: torch.device
     speed: SpeedSettings = field(default_factory=SpeedSettings)
+    backbone: Backbone | None = None  # where part of the network is frozen
+    caches: bool = False  # the features of that backbone, while it is as published
 
     @classmethod
     def initial(cls, blueprint: Blueprint, settings: Settings, device: torch.device) -> Self:
@@ -42,12 +48,42 @@ class Classifier:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(settings.seed, "initial weights"))
             network = blueprint.build(settings.model.pretrained, settings.model.code)
-        if published := getattr(network, "pretrained_cfg", None):
-            stated = {key: published[key] for key in ("mean", "std")}
-            if blueprint.architecture.startswith(("local-dir:", "hf-hub:")):
-                stated["architecture"] = published["architecture"]  # the export must stand alone
-            blueprint = ImageBlueprint.model_validate(blueprint.model_dump() | stated)
-        return cls(blueprint, network.to(device), device, settings.speed)
+            known = blueprint.settled(network)
+            if plan := blueprint.freezing:
+                known["freezing"] = plan.model_dump() | {"digest": digest_of_backbone(network)}
+            blueprint = type(blueprint).model_validate(blueprint.model_dump() | known)
+            return cls._for_a_run(blueprint, network, device, settings.speed)
+
+    @classmethod
+    def at_a_site(
+        cls, blueprint: Blueprint, code: str | None, device: torch.device, speed: SpeedSettings
+    ) -> Self:
+        """Trained weights come with each request. Frozen ones never travel, so it loads those."""
+        plan = blueprint.freezing
+        network = blueprint.build(bool(plan), code)
+        if plan and plan.digest != digest_of_backbone(network):
+            raise InputError(f"This machine's {blueprint.architecture} is not the coordinator's.")
+        return cls._for_a_run(blueprint, network, device, speed)
+
+    @classmethod
+    def exported(
+        cls, blueprint: Blueprint, network: nn.Module, whole: Weights, device: torch.device
+    ) -> Self:
+        if plan := blueprint.freezing:
+            add_adapters(network, plan)
+        network.load_state_dict(whole)
+        backbone = freeze(network, plan) if plan else None
+        return cls(blueprint, network.to(device), device, backbone=backbone)
+
+    @classmethod
+    def _for_a_run(
+        cls, blueprint: Blueprint, network: nn.Module, device: torch.device, speed: SpeedSettings
+    ) -> Self:
+        if not (plan := blueprint.freezing):
+            return cls(blueprint, network.to(device), device, speed)
+        add_adapters(network, plan)
+        backbone = freeze(network, plan)
+        return cls(blueprint, network.to(device), device, speed, backbone, caches=True)
 
     @property
     def objective(self) -> Objective:
@@ -55,18 +91,26 @@ class Classifier:
 
     def with_weights(self, weights: Weights, device: torch.device | None = None) -> "Classifier":
         """A copy that the caller may train."""
-        network = copy.deepcopy(self.network)
+        network = copy.deepcopy(self.network, {id(each): each for each in self._frozen().values()})
         network.load_state_dict(weights)
         if device in (None, self.device):
             return replace(self, network=network)
         return replace(self, network=network.to(device), device=device or self.device)
 
     def weights(self) -> Weights:
-        state = self.network.state_dict()
-        plain = torch.contiguous_format
-        return {
-            name: each.to("cpu", copy=True, memory_format=plain) for name, each in state.items()
-        }
+        """Those that are not frozen."""
+        return _copied(self.network.state_dict())
+
+    def with_head(self, head: Weights) -> Weights:
+        """Its weights, with another `linear_head` on the backbone."""
+        assert self.backbone
+        return self.weights() | {f"{self.backbone.head}.{name}": head[name] for name in head}
+
+    def whole(self) -> Weights:
+        return _copied(self._frozen()) | self.weights()
+
+    def _frozen(self) -> Weights:
+        return self.backbone.tensors(self.network) if self.backbone else {}
 
     def head(self) -> list[nn.Parameter]:
         head = head_of(self.network)
@@ -82,10 +126,27 @@ class Classifier:
         return {name: tensor.to("cpu", copy=True) for name, tensor in head.state_dict().items()}
 
     def features(self, pixels: AnyPixels) -> torch.Tensor:
-        """Exactly what the head receives in evaluation mode. One thread at a time may call it."""
+        """Exactly what the head receives in evaluation mode."""
+        # A copy, as other threads must not meet its hook.
+        own = cache(lambda: self.with_weights(self.network.state_dict()))
+        if not (key := self._cache_key()):
+            return own()._embed(pixels)
+        width = head_of(self.network).in_features
+        return torch.from_numpy(
+            cached_features(key, pixels, width, lambda p: own()._embed(p).numpy())
+        )
+
+    def _cache_key(self) -> str | None:
+        if not (self.caches and self.backbone and self.backbone.is_as_published(self.network)):
+            return None
+        plan = self.blueprint.freezing
+        assert plan
+        return plan.digest + self.blueprint.model_dump_json(exclude={"classes", "freezing"})
+
+    def _embed(self, pixels: AnyPixels) -> torch.Tensor:
         head, received = head_of(self.network), []
         with head.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0].cpu())):
-            self.logits(pixels)
+            self._logits(pixels)
         return torch.cat(received) if received else torch.empty(0, head.in_features)
 
     def parameter_names(self) -> list[str]:
@@ -109,8 +170,18 @@ class Classifier:
 
     def logits(self, pixels: AnyPixels) -> torch.Tensor:
         """Logits in evaluation mode, on the CPU."""
+        if self._cache_key():
+            return functional.linear(self.features(pixels), **self.linear_head())
+        return self._logits(pixels)
+
+    def _logits(self, pixels: AnyPixels) -> torch.Tensor:
         self.network.eval()
         starts = range(0, len(pixels), size := evaluation_batch(pixels))
         with torch.no_grad():
             parts = [self.forward(pixels, slice(i, i + size)).cpu() for i in starts]
         return torch.cat(parts) if parts else torch.empty(0, len(self.blueprint.classes))
+
+
+def _copied(tensors: Weights) -> Weights:
+    plain = torch.contiguous_format
+    return {name: each.to("cpu", copy=True, memory_format=plain) for name, each in tensors.items()}

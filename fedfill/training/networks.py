@@ -9,7 +9,7 @@ from torch import nn
 from fedfill.base.errors import InputError, suggest
 from fedfill.base.model_files import loading
 from fedfill.base.own_code import MODEL_CODE_VARIABLE, blaming, own_function
-from fedfill.settings.schema import SMALL_CNN
+from fedfill.settings.model import SMALL_CNN
 
 
 def norm_groups(channels: int) -> int:

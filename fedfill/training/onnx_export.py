@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fedfill.base.errors import InputError
-from fedfill.training.blueprints import AudioBlueprint, ImageBlueprint
+from fedfill.training.blueprints import BLUEPRINTS
 from fedfill.training.classifier import Classifier
 
 INPUT, OUTPUT = "pixels", "scores"
@@ -35,7 +35,7 @@ def to_onnx(classifier: Classifier) -> bytes:
     except ImportError:
         raise InputError("Exporting needs more packages: pip install 'fedfill[onnx]'.") from None
     blueprint = classifier.blueprint
-    if not isinstance(blueprint, ImageBlueprint | AudioBlueprint):
+    if not isinstance(blueprint, BLUEPRINTS):
         raise InputError(f"A model of the kind {blueprint.kind} cannot be exported to ONNX.")
     pixels = np.random.default_rng(0).integers(1, 256, (3, *blueprint.medium.shape), np.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -11,6 +11,7 @@ from torch import func
 from fedfill.base.errors import InputError
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.settings import Settings
+from fedfill.training.batches import set_training_mode
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
 from fedfill.training.local import Guidance
@@ -32,6 +33,8 @@ class Steps:
 def require_private_layers(classifier: Classifier) -> None:
     from opacus.validators import ModuleValidator
 
+    if classifier.backbone:
+        return  # its BatchNorm keeps to the published statistics
     if faults := ModuleValidator.validate(
         classifier.with_weights(classifier.weights()).network.train()
     ):
@@ -55,7 +58,8 @@ def train_privately(
 
     training, random = settings.training, np.random.default_rng(secrets.randbits(128))
     # vmap cannot tell whether a tensor has its channels last, which GroupNorm asks.
-    network = classifier.network.train().to(memory_format=torch.contiguous_format)
+    network = classifier.network.to(memory_format=torch.contiguous_format)
+    set_training_mode(network, training.batch_size, freeze_norm=True)
     descent = Descent(network, training, guidance.round, guidance.correction)
     noiser = DPOptimizer(
         descent.optimiser,

@@ -11,7 +11,7 @@ from fedfill.base.slugs import slug
 from fedfill.settings import Settings, resolve
 from fedfill.settings.presets import names_a_recipe
 from fedfill.settings.presets import recipes as known_recipes
-from fedfill.settings.registry import PLAIN, USUAL_RECIPES
+from fedfill.settings.registry import PLAIN, USUAL_RECIPES, WITHOUT_GENERATOR
 from fedfill.settings.whole import stack
 
 MOST_RUNS = 1000
@@ -43,8 +43,14 @@ class Common:
 def default_recipes(common: Common) -> Sequence[str]:
     for method in reversed(stack(common.settings())):
         if method.compared_with:
-            return method.name, *method.compared_with
+            return _distinct(common, (method.name, *method.compared_with))
     return USUAL_RECIPES
+
+
+def _distinct(common: Common, recipes: Sequence[str]) -> list[str]:
+    """Without a variant that takes out the generator, where there is none to take out."""
+    has_generator = common.settings().generator.exists
+    return [name for name in recipes if has_generator or name != WITHOUT_GENERATOR]
 
 
 def plan(

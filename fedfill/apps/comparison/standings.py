@@ -17,6 +17,7 @@ from fedfill.report.costs import cost_ledger, total
 from fedfill.report.results import Result
 from fedfill.runs.redaction import Redaction
 from fedfill.runs.run_folder import RunFolder
+from fedfill.settings.registry import SOLVED
 
 Role = Literal["baseline", "synthetic", "bound", "prompts"]
 
@@ -136,12 +137,19 @@ def judge(name: str, trials: Sequence[Trial], out: str, target: float | None) ->
     variant = Variant(name=name, baseline=baseline, target=targets, standings=standings)
     variant.curves_on = arms[trials[0].recipe][0].rounds_scored_on
     variant.verdict = [verdict_on(each, baseline) for each in standings if each.role == "synthetic"]
-    if variant.verdict and free and not any(arms[r][0].settings.tuning.enabled for r in free):
+    if variant.verdict and free and (better := _missing_baseline(arms, free)):
         variant.verdict.append(
-            f"{baseline} is a weak baseline. Before you pay, compare with tuned."
+            f"{baseline} is a weak baseline. Before you pay, compare with {better}."
         )
     variant.verdict += verdicts_on_prompts([each for each in standings if each.role == "prompts"])
     return variant
+
+
+def _missing_baseline(arms: dict[str, list[Finished]], free: list[str]) -> str | None:
+    frozen = {name for name, runs in arms.items() if runs[0].settings.model.trains != "all"}
+    if frozen:
+        return SOLVED if frozen.isdisjoint(free) else None
+    return None if any(arms[name][0].settings.tuning.enabled for name in free) else "tuned"
 
 
 def _standing(
@@ -184,6 +192,8 @@ def verdict_on(standing: Standing, baseline: str | None) -> str:
         return f"Whether synthetic data helped {recipe} is unknown. Add a recipe without it: tuned."
     if standing.set_aside == seeds:
         finding = f"Synthetic data was useless, and {recipe} left {standing.left_out} out"
+    elif not standing.images_generated:
+        finding = f"{recipe} had no synthetic data drawn"
     elif gain.interval is None:
         finding = f"One seed cannot tell whether synthetic data helped {recipe}"
     elif gain.interval[0] > 0:

@@ -2,12 +2,11 @@
 
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
-from fedfill.base.progress import track
 from fedfill.engine.method import method_of
-from fedfill.modalities.image.decoding import decode
 from fedfill.modalities.run_data import coordinator_data, read_splits
 from fedfill.settings import Settings
-from fedfill.synthesis.scorer import BATCH_SIZE, ClipScorer
+from fedfill.synthesis.scorer import ClipScorer
+from fedfill.synthesis.zero_shot import zero_shot_labels
 
 
 def zero_shot_accuracy(settings: Settings) -> float:
@@ -20,14 +19,6 @@ def zero_shot_accuracy(settings: Settings) -> float:
         classes, _, test, _ = read_splits(settings, medium)
     if test is None:
         raise InputError("--zero-shot needs data.test.")
-    scorer, template = (
-        ClipScorer(settings.scorer.model, choose_device(settings.device)),
-        settings.prompts.template,
-    )
-    texts = scorer.texts([template.replace("{subject}", classes.subject(n)) for n in classes.names])
-    right = 0
-    for start in track(range(0, len(test), BATCH_SIZE), "Scoring with CLIP"):
-        rows = slice(start, start + BATCH_SIZE)
-        images = scorer.images([decode(entry.content) for entry in test.entries[rows]])
-        right += int(((images @ texts.T).argmax(1) == test.labels[rows]).sum())
-    return right / len(test)
+    scorer = ClipScorer(settings.scorer.model, choose_device(settings.device))
+    answers = zero_shot_labels(scorer, settings.prompts.template, classes, test)
+    return float((answers == test.labels).mean())

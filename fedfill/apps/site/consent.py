@@ -61,6 +61,8 @@ def _objection(op: AnyOp, policy: Policy, config: RunConfig, settings: Settings)
         return f"It sends no captions: {SILENCES[silence]}."
     if Reveals.FEATURES in told and not policy.markers.send:
         return "To let features leave this site, set markers.send to true."
+    if Reveals.SUMS in told and not policy.sums.send:
+        return "To let sums of features leave this site, set sums.send to true."
     if Reveals.TEXT not in told:
         return None
     if not policy.language_model.send:

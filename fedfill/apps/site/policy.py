@@ -32,6 +32,11 @@ class CaptionPolicy(CaptionRules):
     """Who else may see captions or prompts made from them: `workers`, or hosts by name."""
 
 
+class SumsPolicy(Section):
+    send: bool = False
+    """Whether sums of a backbone's features leave the site. They can give single images' away."""
+
+
 class MarkerPolicy(Section):
     send: bool = False
     """Whether a plug-in head, noised features and choice of a plug-in leave the site."""
@@ -105,5 +110,6 @@ class Policy(Section):
     captions: CaptionPolicy = CaptionPolicy()
     speed: SpeedSettings = SpeedSettings()
     privacy: PrivacyPolicy = PrivacyPolicy()
+    sums: SumsPolicy = SumsPolicy()
     markers: MarkerPolicy = MarkerPolicy()
     language_model: LanguageModelPolicy = LanguageModelPolicy()

@@ -9,7 +9,7 @@ from fedfill.engine.transports.protocol import RunConfig, told_to_sites
 from fedfill.settings import Settings, validate
 from fedfill.settings.files import Layer, merge, nested
 from fedfill.settings.generation import PromptSettings
-from fedfill.settings.schema import SMALL_AUDIO
+from fedfill.settings.model import WHISPER
 from fedfill.settings.section import Role
 from fedfill.settings.whole import fields, keys_with
 from fedfill.storage.mailbox.listener import RefusalError
@@ -35,7 +35,8 @@ def _own(config: RunConfig, policy: Policy, source: str) -> Layer:
     writer = policy.language_model
     names = {
         "data.train": source,
-        "model.name": SMALL_AUDIO if config.settings.get("data.kind") == "audio" else None,
+        # Any name that suits the data. The network comes from the blueprint.
+        "model.name": WHISPER if config.settings.get("data.kind") == "audio" else None,
         "captioner.model": policy.captions.model or _known(config.captioner, KNOWN_CAPTIONERS),
         "scorer.model": policy.privacy.scorer or _known(config.scorer, KNOWN_CLIPS),
         "prompts.model": writer.model or _known(config.language_model, KNOWN_SOLVERS),

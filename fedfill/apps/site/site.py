@@ -20,6 +20,7 @@ from fedfill.base.errors import InputError
 from fedfill.base.hardware import ALL_THREADS, choose_device, use_threads
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Samples
+from fedfill.data.disk_cache import cache_in
 from fedfill.data.holdings import ClientData
 from fedfill.engine import inbox
 from fedfill.engine.client import JOIN, RESTOCK, Client, Limits, Request, Reveals, client_threads
@@ -95,7 +96,8 @@ class Site:
         client = self._client(config, settings, call)
         self._log.answering(call, op)
         use_threads(min(client_threads(settings), self._policy.threads or ALL_THREADS))
-        return op.answer(client, _read(op.request, message)).to_message()
+        with cache_in(self._home / CACHE_FOLDER):
+            return op.answer(client, _read(op.request, message)).to_message()
 
     def _run_folder(self, call: Call) -> Store:
         return Store(self._home) / "runs" / call.run
@@ -145,6 +147,7 @@ class Site:
             "no counts": not counts,
             "few held back": counts and shares.validation and not len(client.data.validation),
             "no plug-in": Reveals.FEATURES in withheld,
+            "no sums": Reveals.SUMS in withheld,
         }
         return [remark for remark in holds if holds[remark]]
 
@@ -158,9 +161,8 @@ class Site:
                 f"It has {len(split.data.train)} samples to train on, and its least_count is"
                 f" {least}. A folder above the classes is held back whole, as one patient's.",
             )
-        split = split.scoring_on(
-            least if consent.gives_scores(policy, settings.privacy) else math.inf
-        )
+        scores = consent.gives_scores(policy, settings.privacy)
+        split = split.scoring_on(least if scores else math.inf)
         if network and settings.privacy.weights_epsilon:
             try:
                 require_private_layers(network)
@@ -181,6 +183,7 @@ class Site:
             test=split.test,
             limits=Limits(
                 least,
+                scores,
                 policy.markers.draws,
                 policy.markers.least_noise,
                 policy.language_model.critic_model,
@@ -217,11 +220,11 @@ class Site:
             return None
         if not blueprint.is_allowed(self._policy.models):
             raise RefusalError("model", f"The model {blueprint.architecture} is not allowed here.")
+        policy = self._policy
         try:
-            network = blueprint.build(code=self._policy.model_code)
+            return Classifier.at_a_site(blueprint, policy.model_code, self._device, policy.speed)
         except InputError as error:
             raise RefusalError("model", str(error)) from None
-        return Classifier(blueprint, network.to(self._device), self._device, self._policy.speed)
 
 
 def _read(kind: type[Request], message: Message) -> Request:

@@ -38,7 +38,7 @@ def captioning(name: str, choose: Chooser) -> ClientOp[Empty, Summary]:
     def summarise(client: Client, _: Empty) -> Summary:
         if epsilon := client.settings.privacy.captions_epsilon:
             return _private_summary(client, epsilon)
-        if not len(real := captionable(client)):
+        if not len(real := client.countable()):
             return Summary(captions=[])
         images = [decode(real.entries[row].content) for row in choose(client, real)]
         # Sorted, because the order of the classes would give their labels away.
@@ -47,12 +47,6 @@ def captioning(name: str, choose: Chooser) -> ClientOp[Empty, Summary]:
 
     silent = Summary(captions=[])
     return ClientOp(name, summarise, Empty, Summary, (Reveals.CAPTIONS,), True, silent)
-
-
-def captionable(client: Client) -> Dataset:
-    """A caption speaks for its class, so that must have the least count."""
-    real: Dataset = client.data.train
-    return real[np.bincount(real.labels)[real.labels] >= client.limits.least_count]
 
 
 def one_of_each_class(losses: NDArray[np.float32], labels: NDArray[np.int64]) -> list[int]:

@@ -33,12 +33,13 @@ SILENCES: dict[Silence, str] = {
     "captioner": "it does not have the captioner that was asked for",
     "epsilon": "its weights are private, and privacy.captions_epsilon is not set",
 }
-Remark = Literal["own split", "no counts", "few held back", "no plug-in"]
+Remark = Literal["own split", "no counts", "few held back", "no plug-in", "no sums"]
 REMARKS: dict[Remark, str] = {
     "own split": "holds back its own split.validation, not data.validation_fraction",
     "no counts": "scores no model, unless its policy sets privacy.validation_counts to true",
     "few held back": "has fewer validation samples than its least_count, so they score no model",
     "no plug-in": "sends no plug-in, which needs markers.send in its policy, and no ε",
+    "no sums": "sends no sums of its features, which needs sums.send in its policy, and no ε",
 }
 
 

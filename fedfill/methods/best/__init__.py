@@ -1,9 +1,16 @@
-"""Our own recipe: `tuned`, with as much synthetic data as clients' validation images favour."""
+"""Our own recipe, which takes each step only as far as the clients' data favours it.
+
+On a backbone it starts from `frozen`: `filling` and `weighing` add synthetic sums, and
+`training_on` decides on further rounds. On any other network it is `tuned`, with a warm start and a
+`rehearsal`.
+"""
 
 from fedfill.methods.best.settings import RehearsalSettings
+from fedfill.methods.frozen import solves
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.settings import Settings
-from fedfill.settings.declaration import Declaration, always, require_validation
+from fedfill.settings.declaration import Declaration, require_validation
+from fedfill.settings.whole import base_of
 
 
 def _guards_or_rehearses(settings: Settings) -> object:
@@ -12,6 +19,10 @@ def _guards_or_rehearses(settings: Settings) -> object:
 
 
 def _check(settings: Settings) -> None:
+    if settings.generates and not settings.section(WarmStartSettings).images:
+        raise ValueError(f"warm_start.images is 0, but {base_of(settings.method)} would still draw")
+    if solves(settings) or not settings.generates:
+        return
     require_validation(settings, "warm_start.guarded", settings.section(WarmStartSettings).guarded)
     require_validation(settings, "rehearsal.steps", settings.section(RehearsalSettings).steps)
 
@@ -23,6 +34,13 @@ METHOD = Declaration(
     switch="warm_start.enabled",
     also_needs=_guards_or_rehearses,
     sections={"rehearsal": RehearsalSettings},
-    reads=always("rehearsal"),
+    reads={
+        "rehearsal": lambda settings: not solves(settings),
+        # For the zero-shot score of a class that no client holds.
+        **dict.fromkeys(
+            ("scorer", "prompts.template"),
+            lambda settings: solves(settings) and settings.data.kind == "image",
+        ),
+    },
     check=_check,
 )

@@ -1,10 +1,11 @@
-"""How much of each rehearsal validation kept."""
+"""What became of each step that `best` may take."""
 
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from fedfill.engine.presentation import Presentation
+from fedfill.engine.presentation import Presentation, Summary
+from fedfill.methods.best.records import Weighed
 from fedfill.methods.best.rehearsal import Rehearsed
 from fedfill.runs.records import RoundRecord
 from fedfill.runs.run_folder import RunFolder
@@ -17,6 +18,20 @@ class Kept(Presentation):
     def view(self, folder: RunFolder) -> dict[str, Any]:
         shares = (Rehearsed(**each.details).rehearsal_kept for each in folder.manifests())
         return {"kept": Counter(share for share in shares if share is not None)}
+
+    def findings(self, summary: Summary) -> list[str]:
+        if not (verdict := Weighed(**summary).synthetic):
+            return []
+        absent = [
+            f"Of {name}, which no client holds, the model finds"
+            f" {summary['by_class'][name]['recall']:.1%}, and a zero-shot one {recall:.1%}."
+            for name, recall in summary["zero_shot_recall"].items()
+        ]
+        return [verdict.in_words(), *absent, *filter(None, [summary["training_on"]])]
+
+    def set_aside(self, summary: Summary) -> str | None:
+        verdict = Weighed(**summary).synthetic
+        return "it" if verdict and verdict.finding == "useless" else None
 
     def progress(self, manifest: RoundRecord) -> list[str]:
         kept = Rehearsed(**manifest.details).rehearsal_kept

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from fedfill.base.errors import InputError
 from fedfill.base.own_code import digest_of_code
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset
@@ -24,6 +25,7 @@ from fedfill.methods.fedavg.messages import Broadcast, GlobalState
 from fedfill.methods.fedavg.presentation import PRESENTATION
 from fedfill.modalities.run_data import RunData
 from fedfill.runs.run_folder import MODEL_FOLDER
+from fedfill.settings import Settings
 from fedfill.training import metrics
 from fedfill.training.blueprints import Blueprint, blueprint_of
 from fedfill.training.classifier import Weights
@@ -69,11 +71,15 @@ class FedAvg(Method[GlobalState]):
 
     def form(self) -> object:
         model = self.settings.model
-        return self.state, model.name, model.code, self.medium(), self.settings.uses_group_norm
+        network = model.model_dump(exclude={"pretrained", "image_size"})
+        return self.state, network, self.medium(), self.settings.uses_group_norm
 
     def prepare(self, run: Loaded) -> dict[str, str]:
         if self.settings.privacy.weights_epsilon:
             require_private_layers(run.classifier)
+        if plan := run.classifier.blueprint.freezing:
+            _require_named(self.settings, run.classifier.blueprint)
+            return {"frozen backbone": plan.digest}
         code = self.settings.model.code
         return {"model's code": digest_of_code("model.code", code)} if code else {}
 
@@ -84,6 +90,11 @@ class FedAvg(Method[GlobalState]):
 
     def stacks(self, data: RunData[Any], cohort: Sequence[str]) -> Stacks:
         return stacking.stacks(self.settings, data, cohort)
+
+
+def _require_named(settings: Settings, blueprint: Blueprint) -> None:
+    if settings.sites.exchange and blueprint.architecture != settings.model.name:
+        raise InputError("Each site loads the frozen backbone by its name, so give model.name one.")
 
 
 def _own_models(run: Run, state: GlobalState, test: Dataset) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 from fedfill.methods.fedavg import memory
 from fedfill.modalities.run_data import RunData
 from fedfill.settings import Settings
-from fedfill.settings.schema import SMALL_CNN
+from fedfill.settings.model import SMALL_CNN
 
 FEWEST = 4  # in a stack that is worth making
 TINY = 64  # images

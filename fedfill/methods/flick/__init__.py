@@ -5,7 +5,7 @@ mathematics. docs/flick.md says where this departs from the paper.
 """
 
 from fedfill.methods.flick.settings import FlickSettings
-from fedfill.settings.declaration import Declaration, always, generation
+from fedfill.settings.declaration import Declaration, always, generation, require_generator
 
 METHOD = Declaration(
     name="flick",
@@ -19,4 +19,5 @@ METHOD = Declaration(
         writes=lambda settings: settings.section(FlickSettings).commonsense,
         captions=lambda settings: settings.section(FlickSettings).captions,
     ),
+    check=lambda settings: require_generator(settings, "flick"),
 )

@@ -29,7 +29,7 @@ def train(client: Client, request: Broadcast) -> Update:
     update, own = fedavg.train(client, request), client.settings.section(FlickSettings)
     by_loss = client.settings.wants_captions and own.captions and own.caption_choice == "loss"
     private = client.settings.privacy.captions_epsilon
-    if by_loss and not private and update.weights and len(real := captions.captionable(client)):
+    if by_loss and not private and update.weights and len(real := client.countable()):
         model = client.classifier.with_weights(update.weights)
         outputs, targets = model.logits(real.pixels), torch.from_numpy(real.labels)
         losses = model.objective.loss(outputs, targets, reduction="none").numpy()

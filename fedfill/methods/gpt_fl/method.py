@@ -24,7 +24,7 @@ class GptFl(FedAvg):
     presentation = PRESENTATION
 
     def propose(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
-        if r.number > 1:
+        if r.number > 1 or not self.settings.generates:
             return super().propose(r, state)
         # It takes the place of any other generation in that round.
         return FedAvg.propose(self, r, steps.warm_up(r))
@@ -45,11 +45,17 @@ class GptFl(FedAvg):
             )
 
     def prepare(self, run: Loaded) -> dict[str, str]:
-        return super().prepare(run) | supply.prepare(run)
+        return super().prepare(run) | (supply.prepare(run) if self.images(run) else {})
+
+    def images(self, run: Loaded) -> int:
+        """The most that it draws."""
+        return self.settings.section(WarmStartSettings).images * self.settings.generates
 
     def forecast(self, run: Loaded) -> Forecast:
         own, others = self.settings.section(WarmStartSettings), super().forecast(run)
+        if not (images := self.images(run)):
+            return others
         prompts = own.prompts_per_class * gpt_fl.writes(self.settings)
-        first = Demand(1, own.images, prompts, steps.MOST_CAPTIONS * own.captions)
+        first = Demand(1, images, prompts, steps.MOST_CAPTIONS * own.captions)
         later = (replace(each, occasions=each.occasions - 1) for each in others.demands)
         return replace(others, demands=(first, *later))

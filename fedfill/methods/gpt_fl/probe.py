@@ -2,6 +2,7 @@
 
 from fedfill.engine.probe import Probed
 from fedfill.engine.round import Round
+from fedfill.methods import gpt_fl
 from fedfill.methods.gpt_fl import steps
 from fedfill.methods.gpt_fl.records import Warmed, WarmStart
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
@@ -17,6 +18,7 @@ class WarmStartProbe:
     def settings(self, run: Settings, images: int) -> Settings:
         few = min(run.section(WarmStartSettings).steps, MOST_STEPS)
         small = {"enabled": True, "images": images, "steps": few}
+        small |= {} if gpt_fl.descends(run) else {"guarded": True}
         changes = {"method": "fedavg", "warm_start": small, "dask": {"address": None}}
         return validate(merge(run.model_dump(), changes))
 

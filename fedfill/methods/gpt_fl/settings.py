@@ -17,8 +17,8 @@ from fedfill.settings.section import (
 class WarmStartSettings(Section):
     enabled: Annotated[bool, Role.PROMISE | Role.IDENTITY] = False
     """Train on synthetic images before the first round."""
-    images: Annotated[int, Field(ge=1, le=100_000, strict=True)] = 2000
-    """Images to draw, shared evenly among the classes."""
+    images: Annotated[int, Field(ge=0, le=100_000, strict=True)] = 2000
+    """Images to draw, shared evenly among the classes. On a frozen backbone, the most."""
     prompts_per_class: Annotated[int, Field(ge=1, le=200, strict=True)] = 20
     """Prompts that the images of a class share."""
     captions: bool = False

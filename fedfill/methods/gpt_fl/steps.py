@@ -1,8 +1,7 @@
 """The warm start: prompts, images, training on them, and the clients' word on the result."""
 
 import logging
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -19,6 +18,8 @@ from fedfill.engine.round import Round, named
 from fedfill.engine.validation import Models, Scores
 from fedfill.methods import gpt_fl
 from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.frozen.discriminant import Discriminant
+from fedfill.methods.frozen.sums import Sums
 from fedfill.methods.gpt_fl.records import Warmed, WarmStart
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.runs.pool.generation import Script
@@ -51,18 +52,22 @@ def warm_up(r: Round) -> Handle[GlobalState]:
 
 
 def prompt(r: Round, summaries: Mapping[str, Summary]) -> Script:
+    images = r.settings.section(WarmStartSettings).images
+    return script_for(r, summaries, shares(images, len(r.run.data.classes)))
+
+
+def script_for(r: Round, summaries: Mapping[str, Summary], by_class: Sequence[int]) -> Script:
     """One for each image. The images of a class take turns among its distinct prompts."""
     own, names = r.settings.section(WarmStartSettings), r.run.data.classes.names
     heard = captions.received(r, summaries)
     order = np.random.default_rng(r.seed("captions")).permutation(len(heard))
     shown = [heard[place] for place in sorted(order[:MOST_CAPTIONS])]
     writer = r.run.backends.writer if gpt_fl.writes(r.settings) else None
-    count = min(own.prompts_per_class, math.ceil(own.images / len(names)))
-    script = supply.write_script(r, writer, names, count, shown)
+    script = supply.write_script(r, writer, names, min(own.prompts_per_class, max(by_class)), shown)
     distinct = {(each.label, each.text): each for each in script.prompts}.values()
     script.prompts = [
         taken
-        for name, share in zip(names, shares(own.images, len(names)), strict=True)
+        for name, share in zip(names, by_class, strict=True)
         for taken in islice(cycle([each for each in distinct if each.label == name]), share)
     ]
     r.files.save(PROMPTS_FILE, script)
@@ -82,6 +87,9 @@ def pretrain(r: Round, images: list[SampleKey]) -> Models:
     model = model.with_weights(model.weights())
     if not images:
         return Models(models={WARM: model.weights()})
+    if not gpt_fl.descends(r.settings):  # in a probe
+        head = Discriminant.of(sums_of_pool(r, images)).head(shrinkage=1)
+        return Models(models={WARM: model.with_head(head)})
     logger.info("Training on %d synthetic samples.", len(images))
     sampler = BalancedSampler(*r.run.pool_pixels(images), own.augmentation, r.seed("warm start"))
     optimiser = torch.optim.AdamW(
@@ -100,6 +108,13 @@ def pretrain(r: Round, images: list[SampleKey]) -> Models:
     with seeded_dropout(model, sampler.seed):
         fit_synthetic(model, optimiser, batches())
     return Models(models={WARM: model.weights()})
+
+
+def sums_of_pool(r: Round, keys: Sequence[SampleKey]) -> Sums:
+    """A purge cannot reach the cache, so nothing that may come from a caption is kept there."""
+    model = replace(r.run.classifier, caches=not r.settings.wants_captions)
+    pixels, labels = r.run.pool_pixels(keys)
+    return Sums.of(model.features(pixels), torch.from_numpy(labels), len(r.run.data.classes))
 
 
 def settle(r: Round, images: list[SampleKey], warm: Models, scores: Scores | None) -> GlobalState:

@@ -23,7 +23,7 @@ class Hpfl(FedAvg):
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         exported, run = super().export(r, state), r.run
         earlier = PlugInStore(run.folder / MODEL_FOLDER, run.classifier.with_weights(state.served))
-        holdings, panel = run.folder.holdings() | run.transport.news(), validation.panel(r)
+        holdings, panel = r.holdings(), validation.panel(r)
         backbone, due = r.given(Backbone(weights=state.served)), steps.due(r, earlier, holdings)
 
         made = r.ask(PLUG, list(due), backbone)

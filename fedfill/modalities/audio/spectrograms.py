@@ -8,7 +8,7 @@ from PIL import Image
 
 from fedfill.data.pixel_view import Pixels
 from fedfill.modalities.audio.waves import RATE, Wave
-from fedfill.settings.audio import SHORT_SECONDS, AudioSettings
+from fedfill.settings.audio import SHORT_SECONDS, WHISPER_WINDOW, AudioSettings
 
 HOP = 160
 DECIBELS = 80  # from level 1 to level 255, the clip's loudest. Level 0 is padding
@@ -68,4 +68,6 @@ def to_picture(wave: Wave, side: int = 256) -> Image.Image:
 def _mel_filters(settings: AudioSettings) -> NDArray[np.float64]:
     from transformers.audio_utils import mel_filter_bank
 
-    return mel_filter_bank(settings.window // 2 + 1, settings.mels, 0, settings.top_frequency, RATE)
+    bins, whispers = settings.window // 2 + 1, {"norm": "slaney", "mel_scale": "slaney"}
+    scale = whispers if settings.window == WHISPER_WINDOW else {}
+    return mel_filter_bank(bins, settings.mels, 0, settings.top_frequency, RATE, **scale)

@@ -48,9 +48,10 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def to_pixels(image: Image.Image, size: int) -> Pixels:
+def to_pixels(image: Image.Image, size: int, bicubic: bool = False) -> Pixels:
     """Resize to a (size, size, 3) square, without cropping."""
-    return np.array(image.resize((size, size), Image.Resampling.BILINEAR))
+    how = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+    return np.array(image.resize((size, size), how))
 
 
 def to_png(image: Image.Image) -> bytes:

@@ -15,6 +15,7 @@ from fedfill.settings.learning import Augmentation
 @dataclass(frozen=True)
 class Images:
     size: int
+    bicubic: bool = False  # as transformers' backbones were trained
     size_setting: ClassVar[str] = "model.image_size"
 
     @property
@@ -27,7 +28,7 @@ class Images:
 
     def read(self, content: Content) -> tuple[Pixels, str]:
         image = decoding.decode(content)
-        return decoding.to_pixels(image, self.size), digest_of(image.tobytes())
+        return decoding.to_pixels(image, self.size, self.bicubic), digest_of(image.tobytes())
 
     def augmenter(self, settings: Augmentation, random: np.random.Generator) -> Augment:
         from fedfill.modalities.image.augmentation import Augmenter
@@ -57,7 +58,7 @@ IMAGE = Modality(
     suffixes=decoding.SUFFIXES,
     own_suffix=".png",
     demos={"demo:digits": _demo},
-    medium=lambda settings: Images(settings.model.image_size),
+    medium=lambda settings: Images(settings.model.image_size, settings.model.is_encoder),
     picture=decoding.decode,
     other_columns=("img",),
     recognises=dicom.is_unnamed_scan,

@@ -31,14 +31,14 @@ class Diffusion:
         speed: SpeedSettings | None = None,
     ) -> None:
         dtype = torch.float32 if device.type == "cpu" else torch.float16
-        with loading("generator.model", settings.model) as location:
+        with loading("generator.model", settings.named) as location:
             self.pipeline = DiffusionPipeline.from_pretrained(
                 location, dtype=dtype, use_safetensors=True, revision=commit
             ).to(device)
         parameters = inspect.signature(self.pipeline.__call__).parameters
         self._sizes = [name for name in self.size_parameters if name in parameters]
         if "prompt" not in parameters or not self._sizes:
-            raise InputError(f"generator.model: {settings.model} makes no {self.makes} from text.")
+            raise InputError(f"generator.model: {settings.named} makes no {self.makes} from text.")
         self.pipeline.set_progress_bar_config(disable=True)
         self.batch_size = self._fitting_batch = settings.batch_on(device.type)
         self.origin = origin_of(settings, self.kind, commit)

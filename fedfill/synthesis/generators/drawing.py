@@ -41,14 +41,14 @@ class Origin(BaseModel):
 
 def origin_of(settings: GeneratorSettings, kind: str, commit: str | None = None) -> Origin:
     """Of a diffusers pipeline, which need not be loaded."""
-    with loading("generator.model", settings.model) as location:
+    with loading("generator.model", settings.named) as location:
         if not commit and not Path(location).is_dir():
             hf_hub_download(location, PIPELINE_INDEX)
     numbers = settings.model_dump(
         include={"steps", "guidance", "seconds" if kind == "audio" else "size"}
     )
-    commit = commit or revision(settings.model, PIPELINE_INDEX)
-    return Origin(backend="diffusers", model=settings.model, revision=commit, **numbers)
+    commit = commit or revision(settings.named, PIPELINE_INDEX)
+    return Origin(backend="diffusers", model=settings.named, revision=commit, **numbers)
 
 
 class Order(BaseModel):

@@ -21,13 +21,13 @@ class OpenAiImages:
     concurrency = CONCURRENCY
 
     def __init__(self, settings: GeneratorSettings) -> None:
-        if settings.is_openai and any(mark in settings.model for mark in "/:"):
+        if settings.is_openai and any(mark in settings.named for mark in "/:"):
             raise InputError(
-                f"generator.backend is openai, but generator.model is {settings.model}."
+                f"generator.backend is openai, but generator.model is {settings.named}."
                 " Set it to one of OpenAI's current image models."
             )
         self._endpoint = Endpoint(settings, "generator")
-        self.origin = Origin(backend="openai", model=settings.model, size=settings.size)
+        self.origin = Origin(backend="openai", model=settings.named, size=settings.size)
 
     def fits(self, prompt: str) -> bool:
         return True

@@ -88,10 +88,10 @@ class Workers:
         while not (offers := self._offers()) and queue.clock() - started < settings.timeout:
             self._cancellation.sleep(1)
         for offer in offers.values():
-            if offer.model == settings.model:
+            if offer.model == settings.named:
                 return offer
         raise InputError(
-            f"No worker at {queue.url} has {settings.model}. Start `fedfill worker` with it."
+            f"No worker at {queue.url} has {settings.named}. Start `fedfill worker` with it."
             + bullets([f"{name} has {offer.model}" for name, offer in offers.items()])
         )
 

@@ -1,4 +1,4 @@
-# CIFAR-10 with a small CNN, which suits a CPU. Without a GPU, set generator.gallery.
+# CIFAR-10, with a small CNN where a recipe brings no backbone. Without a GPU, set generator.gallery.
 recipe: best
 rounds: 40
 data:
@@ -23,9 +23,8 @@ recipes:
       augmentation: {chance: 0.5, shift: 0.09, warp: 0.05, flip: 0.5}
     server: {learning_rate: 1.4, momentum: 0.5}
   best:
-    warm_start:
-      augmentation: {chance: 1, shift: 0.19, jitter: 0.7, flip: 0.5, recolour: 0.3}
-    rehearsal: {fade_rounds: 40, client_images: 2000}
+    training: {epochs: 1, batch_size: 32, learning_rate: 0.003}
+    warm_start: {images: 2000}
   fedmgp:  # the paper's protocol
     fedmgp: {novel_classes: true, shots: 16}
     training:

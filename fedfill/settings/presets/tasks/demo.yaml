@@ -92,7 +92,10 @@ recipes:
       visual_rate: 0.1
   promptfl:
     training: {batch_size: 32, learning_rate: 0.1, momentum: 0.9, label_smoothing: 0}
+  frozen:
+    model: {name: facebook/dinov2-small, image_size: 168}
   best:
+    model: {name: small-cnn, image_size: 32}
     warm_start:
       augmentation: {shift: 0.03, elastic: 0.06, recolour: 0.3}
     rehearsal: {learning_rate: 0.005, final_share: 0.3, fade_rounds: 20}

@@ -1,4 +1,5 @@
-# Your own images, with the models of the Flick paper. Set data.train to your folder.
+# Your own images. Set data.train to your folder. `frozen` and `best` bring their own backbone and
+# run on a CPU; the other recipes have the models of the Flick paper.
 recipe: best
 rounds: 50
 data:
@@ -9,8 +10,8 @@ model:
 captioner:
   model: Salesforce/blip-image-captioning-large
 prompts:
-  writer: openai
-  model: gpt-4o-mini
+  writer: transformers
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
 generator:
   model: stable-diffusion-v1-5/stable-diffusion-v1-5
   steps: 30
@@ -20,5 +21,7 @@ recipes:
     training:
       augmentation: {flip: 0.0}
   best:
+    generator: {model: null}  # name one where there is a GPU, or give a gallery
+    training: {epochs: 1, batch_size: 32, learning_rate: 0.003}
     warm_start:
       augmentation: {flip: 0.0}

@@ -24,6 +24,10 @@ recipes:
     training: {learning_rate: 0.15, decay_rounds: 30, weight_decay: 0.003, augmentation: *varied}
     server: {momentum: 0.6}
     tuning: {average_decay: 0.6}
+  frozen: &whisper
+    model: {name: openai/whisper-tiny}
+    audio: {mels: 80, window: 400}
   best:
-    warm_start: {augmentation: *varied}
-    rehearsal: {steps: 0, client_images: 200}
+    <<: *whisper
+    training: {epochs: 1, learning_rate: 0.003}
+    warm_start: {images: 200, augmentation: *varied}

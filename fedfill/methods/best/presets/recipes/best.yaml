@@ -1,6 +1,7 @@
-# `tuned`, with as much synthetic data as the clients' validation images show to be of use.
+# `frozen` or else `tuned`, then synthetic data and training on, as far as clients' data favours.
 means: [warm_start.enabled, warm_start.guarded]
 builds_on: tuned
+model: {name: facebook/dinov2-small, image_size: 168, trains: auto}
 warm_start:
   enabled: true
   guarded: true

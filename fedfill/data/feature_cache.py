@@ -1,0 +1,82 @@
+"""A backbone's features, kept by the pixels that they are of. The cache is safe to delete."""
+
+import hashlib
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedfill.base.errors import InputError
+from fedfill.base.progress import track
+from fedfill.data.disk_cache import MOST_DAYS_UNUSED, cache_folder, make_private
+from fedfill.data.pixel_view import AnyPixels, Pixels
+
+BATCH_SIZE = 32
+WAIT_SECONDS = 600  # for another process that is writing
+
+Features = NDArray[np.float32]
+
+
+def cached_features(
+    backbone: str, pixels: AnyPixels, width: int, embed: Callable[[Pixels], Features]
+) -> Features:
+    """Only what is new is embedded. Each batch is kept at once, so a killed run loses little."""
+    keys = [_key(backbone, pixels[row : row + 1]) for row in range(len(pixels))]
+    features, missing = np.empty((len(keys), width), np.float32), []
+    with _opened() as kept:
+        for row, key in enumerate(keys):
+            found = kept.execute("SELECT crc, vector FROM features WHERE key = ?", [key]).fetchone()
+            if found and found[0] == zlib.crc32(key + found[1]):
+                features[row] = np.frombuffer(found[1], np.float32)
+            else:
+                missing.append(row)
+        with kept:
+            stale = "UPDATE features SET day = ?1 WHERE key = ?2 AND day < ?1"
+            kept.executemany(stale, ((_today(), key) for key in keys))
+            kept.execute("DELETE FROM features WHERE day < ?", [_today() - MOST_DAYS_UNUSED])
+        starts = range(0, len(missing), BATCH_SIZE)
+        for start in track(starts, f"Embedding {len(missing):,}") if starts[1:] else starts:
+            rows = np.array(missing[start : start + BATCH_SIZE])
+            features[rows] = embed(pixels[rows])
+            new = ((keys[row], features[row].tobytes()) for row in rows)
+            with kept:
+                kept.executemany(
+                    "REPLACE INTO features VALUES (?, ?, ?, ?)",
+                    ((key, _today(), zlib.crc32(key + vector), vector) for key, vector in new),
+                )
+    return features
+
+
+def _key(backbone: str, pixels: Pixels) -> bytes:
+    return hashlib.sha256(f"{backbone} {pixels.shape}".encode() + pixels.tobytes()).digest()[:16]
+
+
+def _today() -> int:
+    return int(time.time() // (24 * 3600))
+
+
+def _file() -> Path:
+    return cache_folder() / "data" / "features.sqlite"
+
+
+@contextmanager
+def _opened() -> Iterator[sqlite3.Connection]:
+    make_private((file := _file()).parent)
+    try:
+        with closing(sqlite3.connect(file, WAIT_SECONDS)) as connection:
+            connection.executescript(
+                """PRAGMA synchronous = OFF;
+                PRAGMA secure_delete = ON;
+                CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, day, crc, vector BLOB);
+                CREATE INDEX IF NOT EXISTS by_day ON features (day);"""
+            )
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"The cache of features cannot be used: {error}. If it is damaged, delete {file}."
+        ) from None

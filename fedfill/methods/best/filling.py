@@ -1,0 +1,61 @@
+"""On a frozen backbone: draw for the classes that are short of real samples, and sum those too."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fedfill.engine import validation
+from fedfill.engine.generation import captions
+from fedfill.engine.generation.captions import Summary
+from fedfill.engine.graph import Handle
+from fedfill.engine.payload import Empty
+from fedfill.engine.round import Round, named
+from fedfill.methods import gpt_fl
+from fedfill.methods.frozen.messages import Pooled
+from fedfill.methods.gpt_fl import steps
+from fedfill.methods.gpt_fl.settings import WarmStartSettings
+from fedfill.runs.pool.generation import Script
+from fedfill.runs.pool.samples import SampleKey
+from fedfill.settings import Settings
+
+ENOUGH = 100  # real samples of a class, past which synthetic ones were not seen to add anything
+SAMPLE = 20  # of such a class, to learn how synthetic samples differ from real ones
+
+
+def wanted(settings: Settings, counts: Sequence[int]) -> list[int]:
+    """By class. Where none is short, only a gallery is tried, as that costs nothing."""
+    if not settings.generates or (min(counts) >= ENOUGH and not settings.generator.gallery):
+        return [0] * len(counts)
+    shares = steps.shares(settings.section(WarmStartSettings).images, len(counts))
+    return [
+        most if n < ENOUGH else min(most, SAMPLE) for n, most in zip(counts, shares, strict=True)
+    ]
+
+
+def fill(r: Round, pooled: Handle[Pooled | None]) -> Handle[Pooled | None]:
+    order = r.step(shortfall, pooled)
+    captioned = captions.not_purged(r, validation.panel(r) if gpt_fl.captioned(r.settings) else ())
+    if_any = Handle(lambda: Empty() if any(order.peek()) else None, order.tasks)
+    script = r.step(prompt, order, r.ask(steps.DESCRIBE, captioned, if_any))
+    return r.step(add_sums, pooled, r.step(generate, script))
+
+
+def shortfall(r: Round, pooled: Pooled | None) -> list[int]:
+    """An earlier scheduled run may have filled the pool."""
+    if not pooled:
+        return []
+    held, counts = Counter(each.label for each in r.stock.pool), pooled.real.counts.tolist()
+    pairs = zip(r.run.data.classes.names, wanted(r.settings, counts), strict=True)
+    return [max(0, count - held[name]) for name, count in pairs]
+
+
+def prompt(r: Round, order: list[int], summaries: Mapping[str, Summary]) -> Script | None:
+    return steps.script_for(r, summaries, order) if any(order) else None
+
+
+def generate(r: Round, script: Script | None) -> list[SampleKey]:
+    return [*r.stock.pool, *(steps.generate(r, script) if script else ())]
+
+
+@named("sum synthetic")
+def add_sums(r: Round, pooled: Pooled | None, samples: list[SampleKey]) -> Pooled | None:
+    return Pooled.of(pooled.real, steps.sums_of_pool(r, samples)) if pooled and samples else pooled

@@ -1,0 +1,55 @@
+"""Training on from a solved head, only where clients' validation data could show a gain."""
+
+import math
+
+from fedfill.engine.run import Run
+from fedfill.engine.stopping import best_round
+from fedfill.methods.frozen.records import Solved
+from fedfill.runs.records import RoundRecord
+from fedfill.settings.federation import StoppingSettings
+
+PATIENCE = 3
+LEAST_ERRORS = 20  # among fewer, no likely gain stands out from chance
+LEAST_SAMPLES = 30  # of a class: validation data would not show the loss of a rarer one
+
+
+def why_not(run: Run) -> str | None:
+    if not (first := _solving_round(run)) or not (solution := Solved(**first.details).solution):
+        return None
+    if min(solution.by_class.values()) < LEAST_SAMPLES:
+        return f"a class has under {LEAST_SAMPLES} real samples, and could be lost unnoticed"
+    if (errors := _errors(first)[0]) < LEAST_ERRORS:
+        return f"the {errors} errors on validation data are too few to show a gain"
+    return None
+
+
+def in_words(run: Run) -> str:
+    if reason := why_not(run):
+        return f"The backbone was not trained on, as {reason}."
+    first, done = run.start.first_round, run.folder.rounds_done()
+    if done == first:
+        return "No round was left to train the backbone on."
+    if (kept := best_round(run)) == first:
+        return f"Training on for {done - first} rounds brought no clear gain, and was undone."
+    before, after = (run.folder.manifest(n).validation_accuracy for n in (first, kept))
+    return f"Training on raised the validation accuracy from {before:.1%} to {after:.1%}."
+
+
+def stopping(run: Run) -> StoppingSettings:
+    """A gain must exceed the standard error of the solved head's score."""
+    own, first = run.settings.stopping, _solving_round(run)
+    if first and first.skipped:
+        return own  # no head was solved, so there is none to fall back on
+    errors, seen = _errors(first) if first else (0, 0)
+    least = max(own.min_gain, math.sqrt(errors) / (seen + 1))
+    return StoppingSettings(patience=own.patience or PATIENCE, min_gain=least)
+
+
+def _solving_round(run: Run) -> RoundRecord | None:
+    number = run.start.first_round
+    return run.folder.manifest(number) if run.folder.rounds_done() >= number else None
+
+
+def _errors(manifest: RoundRecord) -> tuple[int, int]:
+    counts = manifest.validation.values()
+    return sum(seen - right for right, seen in counts), sum(seen for _, seen in counts)

@@ -1,0 +1,60 @@
+"""Whether the synthetic sums go into the head, by what clients' cross-validation shows of them."""
+
+from fedfill.engine.round import Round
+from fedfill.methods.best.filling import ENOUGH
+from fedfill.methods.best.records import Finding, Verdict, Weighed
+from fedfill.methods.frozen.messages import BLENDED, REAL, SYNTHETIC, Trials
+from fedfill.methods.frozen.steps import Evidence
+from fedfill.methods.frozen.sums import Sums
+from fedfill.methods.gpt_fl.steps import LEAST_DEVIATIONS
+from fedfill.training.tally import bar_over_chance
+
+CLEAR = 2  # standard errors
+LEAST_SEPARATION = 1.5  # of the synthetic classes, over that of classes that were dealt at random
+
+
+def weigh(r: Round, evidence: Evidence | None) -> Evidence | None:
+    if not evidence:
+        return None
+    names, real, drawn = r.run.data.classes.names, evidence.pooled.real, evidence.pooled.synthetic
+    short = {
+        n: count for n, count in zip(names, real.counts.tolist(), strict=True) if count < ENOUGH
+    }
+    if drawn:
+        verdict = _judged(evidence.total, drawn, short)
+    else:
+        lacking: Finding = "none came" if r.settings.generates else "no generator"
+        verdict = Verdict(finding=lacking if short else "not needed", short=short)
+    r.draft.note(Weighed(synthetic=verdict))
+    return evidence.among(BLENDED) if verdict.used else evidence
+
+
+def _judged(trials: Trials, drawn: Sums, short: dict[str, int]) -> Verdict:
+    """Where the scores cannot tell, they are used if a class is short, as measurements favour."""
+    verdict = Verdict(finding="cannot tell", short=short, samples=drawn.count)
+    if trials.count:
+        (without, _), (blended, _) = trials.best(REAL), trials.best(BLENDED)
+        before, after = trials.rights(without), trials.rights(blended)
+        differing = before + after - 2 * trials.right[without, blended]
+        variance = trials.balanced(differing / trials.seen) / trials.seen.count_nonzero()
+        verdict.without, verdict.blended = (
+            float(trials.balanced(before)),
+            float(trials.balanced(after)),
+        )
+        verdict.margin = CLEAR * float(variance.sqrt())
+        verdict.alone = float(trials.balanced(trials.rights(SYNTHETIC)))
+    bar = bar_over_chance(trials.seen.tolist(), LEAST_DEVIATIONS) if trials.count else 1
+    if _separation(drawn) < LEAST_SEPARATION or (verdict.alone or 0) < bar < 1:
+        verdict.finding = "useless"
+    elif abs(verdict.gain) > verdict.margin:
+        verdict.finding = "helped" if verdict.gain > 0 else "hurt"
+    elif not short:
+        verdict.finding = "no gain"
+    return verdict
+
+
+def _separation(sums: Sums) -> float:
+    """Fisher's F, of the variance between classes over that within them."""
+    classes, centre = int(sums.counts.count_nonzero()), sums.features.sum(0) / sums.count
+    between = (sums.counts * (sums.means - centre).square().sum(1)).sum() / max(1, classes - 1)
+    return float(between / (sums.scatter().trace() / max(1, sums.freedom)).clamp(min=1e-9))

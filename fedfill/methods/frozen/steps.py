@@ -1,0 +1,87 @@
+"""The server's side: add up the sums, and solve the head that clients' scores favour."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from statistics import median_low
+
+from fedfill.base import incidents
+from fedfill.engine.round import Round
+from fedfill.engine.screening import screen
+from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.frozen.discriminant import SHRINKAGES
+from fedfill.methods.frozen.messages import REAL, TEMPERATURES, Pooled, Trials
+from fedfill.methods.frozen.records import Contest, Solution, Solved
+from fedfill.methods.frozen.sums import Sums
+
+WILD = 100  # times the median client's mean square
+NO_SUMS = "it sent no sums, which need sums.send in a site's policy, and least_count of a class"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pooled: Pooled
+    by_client: Mapping[str, Trials]
+    total: Trials
+    heads: slice  # those to choose among
+
+    def among(self, heads: slice) -> "Evidence":
+        return replace(self, heads=heads)
+
+
+def pool(r: Round, replies: Mapping[str, Sums]) -> Pooled | None:
+    shape = r.run.classifier.linear_head()["weight"].shape
+    sound = (each for each in replies.values() if each.count and not each.fault(*shape))
+    usual = median_low([each.power() for each in sound] or [0])
+
+    def fault(sums: Sums) -> str | None:
+        if not sums.count:
+            return NO_SUMS if r.settings.sites.exchange else "no images"
+        found = sums.fault(*shape)
+        return "its sums are wild" if not found and sums.power() > WILD * usual else found
+
+    usable = screen(r, replies, fault)
+    return Pooled.of(reduce(add, map(replies.__getitem__, usable))) if usable else None
+
+
+def to_those_in_it(r: Round, client: str, pooled: Pooled | None) -> Pooled | None:
+    """A site that gives no sums sees none of the others'."""
+    return None if client in r.draft.excluded else pooled
+
+
+def tally(r: Round, pooled: Pooled | None, replies: Mapping[str, Trials]) -> Evidence | None:
+    if not pooled:
+        return None
+    nothing, believed = Trials.none(pooled.heads, len(r.run.data.classes)), {}
+    held = r.holdings()
+    for name, trials in replies.items():
+        if trials.is_possible(nothing) and trials.count <= sum(held[name].train):
+            believed[name] = trials
+        elif trials.seen.numel():
+            incidents.report(f"{name}'s cross-validation is impossible, and was discarded.")
+    if not (total := reduce(add, believed.values(), nothing)).count:
+        incidents.report("No client gave scores, so the head's shrinkage is a usual one.")
+    return Evidence(pooled, believed, total, REAL)
+
+
+def solve(r: Round, state: GlobalState, evidence: Evidence | None) -> GlobalState:
+    if not evidence:
+        return state
+    head, temperature = evidence.total.best(evidence.heads)
+    kind, place = divmod(head, len(SHRINKAGES))
+    real, held = evidence.pooled.real, r.holdings()
+    offered = sum(sum(held[name].train) for name in r.cohort if name not in r.draft.excluded)
+    solution = Solution(
+        by_class=dict(zip(r.run.data.classes.names, real.counts.tolist(), strict=True)),
+        withheld=max(0, offered - real.count),
+        shrinkage=SHRINKAGES[place],
+        temperature=TEMPERATURES[temperature],
+        by_client={
+            name: Contest(seen=own.count, alone=own.alone, together=int(own.rights(head).sum()))
+            for name, own in evidence.by_client.items()
+        },
+    )
+    r.draft.note(Solved(solution=solution))
+    solved = evidence.pooled.discriminants[kind].head(solution.shrinkage, solution.temperature)
+    return GlobalState(weights=r.run.classifier.with_head(solved), updates=1)
