@@ -20,7 +20,7 @@ from fedfill.settings.audio import AudioSettings
 from fedfill.settings.federation import ClientSettings
 from fedfill.settings.learning import Augmentation
 
-CLIPS = Clips(resolve(["spoken-digits"]).audio)
+CLIPS = Clips(resolve(["spoken-digits", "tuned"]).audio)
 
 
 def chirp(seconds=0.5, rate=waves.RATE):

@@ -35,7 +35,7 @@ def test_a_spent_budget_stops_generation_but_not_training(
 
 def test_a_money_budget_needs_prices():
     with pytest.raises(InputError, match=r"needs prompts\.price_per_million_tokens"):
-        resolve(["images"], assignments=["budget.max_money=5"])
+        resolve(["images", "flick"], assignments=["budget.max_money=5", "prompts.writer=openai"])
 
 
 def test_early_stopping_exports_the_best_round_and_stays_stopped(train, tmp_path):

@@ -93,7 +93,7 @@ def test_a_bad_plan_is_refused_before_any_run(fedfill, tmp_path, options, messag
     [
         ("demo", "fedprox", "fedavg"),
         ("images", "fedprox", "fedavg"),  # though the task's own recipe is best
-        ("images best", "fedprox", "best"),
+        ("images best", "fedprox", "frozen+best"),
         ("demo", "flick+fedprox", "flick"),
         ("demo fedmgp", "fedprox", "fedmgp"),
     ],
@@ -106,7 +106,9 @@ def test_a_switch_alone_goes_on_plain_averaging(presets, recipe, method):
 @pytest.mark.parametrize(
     ("presets", "recipes"),
     [
-        ("images", "fedavg tuned flick best"),
+        ("demo", "fedavg tuned flick best"),
+        ("images", "frozen best"),
+        ("speech", "frozen best best-real"),
         ("demo fedmgp", "fedmgp promptfl clip-local"),
         ("bbh", "fedtextgrad textgrad-local textgrad-central"),
     ],

@@ -28,7 +28,7 @@ def test_benchmarks_keep_their_protocols():
         settings = resolve([task, "promptfl"])
         assert (settings.fedmgp.novel_classes, settings.fedmgp.shots) == (True, 16)
     assert resolve(["demo", "fedmgp"]).fedmgp.novel_classes
-    digits = resolve(["spoken-digits"])
+    digits = resolve(["spoken-digits", "gpt-fl"])
     assert (digits.clients.classes_kept, digits.audio.seconds, digits.generates) == (3, 0.8, True)
     assert [resolve([task]).data.test_fraction for task in ("bbh", "questions")] == [0.4, 0.2]
 

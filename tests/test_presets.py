@@ -32,6 +32,8 @@ PROMISES = {
     "flick": runs("flick"),
     "gpt-fl": runs("gpt-fl", "best"),
     "best": lambda s: runs("best")(s) and s.tuning.enabled and s.warm_start.guarded,
+    "best-real": lambda s: runs("best")(s) and not s.generates,
+    "frozen": lambda s: runs("frozen")(s) and not s.generates and not s.reads("training.epochs"),
     "hpfl": runs("hpfl"),
     "fedmgp": runs("fedmgp"),
     "fedtextgrad": runs("fedtextgrad"),
@@ -91,7 +93,7 @@ def test_a_task_takes_each_recipe_of_its_modality_and_survives_being_stored(task
 def test_a_switch_keeps_the_recipe_of_the_task_or_the_file(switch, tmp_path):
     (file := tmp_path / "params.yaml").write_text("recipe: best\ndata: {train: x}")
     for settings in (resolve(["images", switch]), resolve([switch], file)):
-        assert settings.method == "best"
+        assert runs("best")(settings)
         assert PROMISES[switch](settings)
 
 

@@ -9,9 +9,9 @@ from fedfill.settings.presets import preset_files
 ROOT = Path(__file__).parents[1]
 
 
-def test_best_is_the_default_for_ones_own_images_and_adds_only_synthetic_data_to_tuned():
-    best, tuned = resolve(["images"]), resolve(["images", "tuned"])
-    assert best == resolve(["images", "best"])
+def test_best_is_the_default_for_ones_own_images_and_on_a_small_network_only_adds_to_tuned():
+    assert resolve(["images"]) == resolve(["images", "best"])
+    best, tuned = resolve(["demo", "best"]), resolve(["demo", "tuned"])
     synthetic = {"method", "warm_start", "rehearsal"}
     assert best.model_dump(exclude=synthetic) == tuned.model_dump(exclude=synthetic)
     assert not resolve(["images"], assignments=["method=fedavg"]).generates

@@ -162,6 +162,14 @@ def test_a_warm_start_from_speech_teaches_the_words_and_keeps_its_clips(spoken_r
         pool.audit()
 
 
+def test_best_hears_words_through_whisper_and_has_the_short_ones_spoken(listen, fedfill, tmp_path):
+    summary = listen(run := tmp_path / "run", "best", "audio.seconds=1")
+    assert (summary["method"], summary["synthetic"]["samples"]) == ("frozen+best", 12)
+    assert summary["accuracy"] > 0.8
+    assert "<audio" in (run / "report.html").read_text()
+    assert fedfill("export-onnx", run, tmp_path / "model.onnx")[0] == 0
+
+
 def test_the_browser_plays_a_clip(spoken_run):
     with browsing(spoken_run) as address, page_at(address) as page:
         player = page.locator("audio").first
