@@ -1,8 +1,9 @@
 """Describing images in words. This runs at the client."""
 
+import re
 import threading
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from PIL import Image
@@ -11,6 +12,9 @@ from fedfill.base.model_files import loading
 from fedfill.settings.generation import CaptionerSettings
 
 BATCH_SIZE = 16
+INSTRUCTION = "Write a short caption for this image."  # "describe" brings "In this image there is"
+# A full stop after a short capitalised word, as in "St. Anne", ends no sentence.
+SENTENCE_END = re.compile(r"(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)(?<=[.!?])\s+(?=[A-Z])|\n")
 
 
 class Captioner(Protocol):
@@ -18,6 +22,8 @@ class Captioner(Protocol):
 
 
 class TransformersCaptioner:
+    """A model with a chat template is asked for a caption. Any other gets the image alone."""
+
     def __init__(self, settings: CaptionerSettings, device: torch.device) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -26,17 +32,49 @@ class TransformersCaptioner:
             self._model = AutoModelForImageTextToText.from_pretrained(
                 location, dtype=torch.float32, trust_remote_code=False
             ).to(device)
+        if hasattr(self._processor.image_processor, "do_image_splitting"):
+            self._processor.image_processor.do_image_splitting = False  # or up to 17 tiles each
         self._max_tokens = settings.max_tokens
         self._in_use = threading.Lock()  # simulated clients share it, and tokenizers cannot be
 
     def caption(self, images: Sequence[Image.Image]) -> list[str]:
+        describe = self._replies if self._processor.chat_template else self._captions
         captions: list[str] = []
         for start in range(0, len(images), BATCH_SIZE):
             with self._in_use:
-                batch = list(images[start : start + BATCH_SIZE])
-                inputs = self._processor(images=batch, return_tensors="pt").to(self._model.device)
-                tokens = self._model.generate(
-                    **inputs, max_new_tokens=self._max_tokens, do_sample=False
-                )
-                captions += self._processor.batch_decode(tokens, skip_special_tokens=True)
-        return [caption.strip() for caption in captions]
+                captions += describe(list(images[start : start + BATCH_SIZE]))
+        return captions
+
+    def _captions(self, images: list[Image.Image]) -> list[str]:
+        tokens = self._generate(self._processor(images=images, return_tensors="pt"))
+        return [caption.strip() for caption in self._decode(tokens)]
+
+    def _replies(self, images: list[Image.Image]) -> list[str]:
+        request = {"type": "text", "text": INSTRUCTION}
+        inputs = self._processor.apply_chat_template(
+            [
+                [{"role": "user", "content": [{"type": "image", "image": i}, request]}]
+                for i in images
+            ],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            # A reply goes on from the last token, which so must not be padding.
+            processor_kwargs={"padding": True, "padding_side": "left"},
+        )
+        echoed = 0 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        return [first_sentence(text) for text in self._decode(self._generate(inputs)[:, echoed:])]
+
+    def _generate(self, inputs: Any) -> torch.Tensor:
+        return self._model.generate(
+            **inputs.to(self._model.device), max_new_tokens=self._max_tokens, do_sample=False
+        )
+
+    def _decode(self, tokens: torch.Tensor) -> list[str]:
+        return self._processor.batch_decode(tokens, skip_special_tokens=True)
+
+
+def first_sentence(reply: str) -> str:
+    """Chat models go on, however short an answer they were asked for."""
+    return SENTENCE_END.split(reply.strip(), maxsplit=1)[0].strip()
