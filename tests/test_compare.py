@@ -52,7 +52,7 @@ def test_a_comparison_is_paired_resumes_and_gives_a_verdict(
     assert list(runs["central-0"].holdings()) == ["everyone"]
     assert (variant["baseline"], variant["zero_shot"] > 0.5) == ("fedavg", True)
     assert "weak baseline" in variant["verdict"][-1]
-    assert all(each in printed for each in (*variant["verdict"], "zero-shot CLIP"))
+    assert all(each in printed for each in (*variant["verdict"], "zero-shot"))
     assert variant["verdict"][0] in (out / "report.html").read_text()
     assert len(pd.read_csv(out / "comparison.csv")) == 8
 

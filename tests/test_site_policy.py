@@ -161,6 +161,19 @@ def test_a_model_that_the_policy_does_not_know_never_enters_a_sites_settings():
     assert "/some/folder" not in settings.model_dump_json()
 
 
+@pytest.mark.parametrize(
+    ("part", "model"),
+    [
+        ("captioner", "HuggingFaceTB/SmolVLM-256M-Instruct"),
+        ("scorer", "google/siglip-base-patch16-224"),
+        ("scorer", "openai/clip-vit-base-patch16"),
+    ],
+)
+def test_a_site_takes_a_known_model_that_the_run_wishes_for(part, model):
+    settings = settings_for(RunConfig(**offer()[0] | {part: model}), open_policy(), "here")
+    assert getattr(settings, part).model == model
+
+
 def test_a_pickle_a_huge_request_and_a_path_in_a_call_do_nothing(consortium, data, tmp_path):
     class Trap:
         def __reduce__(self):

@@ -91,7 +91,7 @@ class Pool:
         by_picture: bool = False,
         scorer: str | None = None,
     ) -> pd.DataFrame:
-        """Images whose prompt has all the words, or else ranked by CLIP for what they show."""
+        """Images whose prompt has all the words, or else ranked by what they show."""
         if not text.strip():
             raise InputError("Give some text to search for.")
         catalog = self._read()

@@ -22,7 +22,7 @@ OPENAI_URL, OPENAI_KEY = "https://api.openai.com/v1", "OPENAI_API_KEY"
 
 class CaptionerSettings(Section):
     model: Annotated[Text, Role.LOCAL] = "Salesforce/blip-image-captioning-large"
-    """A transformers image-to-text model."""
+    """A transformers image-to-text model, or a chat model that reads images."""
     max_tokens: Annotated[int, Field(ge=1, le=256)] = 30
     """Longest caption."""
 
@@ -109,5 +109,5 @@ class BudgetSettings(Section):
 
 
 class ScorerSettings(Section):
-    model: Text = "openai/clip-vit-base-patch16"
-    """A transformers CLIP model, for audits and the pool browser."""
+    model: Text = "google/siglip-base-patch16-224"
+    """A SigLIP or CLIP model, for audits, the pool browser and private captions."""

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn import functional
 
-from fedfill.base.model_files import loading, revision
+from fedfill.base.model_files import revision
+from fedfill.synthesis.towers import Towers
 
 BATCH_SIZE = 64
 
@@ -16,14 +17,11 @@ Vectors = NDArray[np.float32]
 
 
 class ClipScorer:
-    def __init__(self, model: str, device: torch.device) -> None:
-        from transformers import CLIPModel, CLIPProcessor
+    """CLIP or SigLIP. Each model's cosines have their own scale, so rank them: set no threshold."""
 
-        with loading("scorer.model", model) as location:
-            self._processor = CLIPProcessor.from_pretrained(location)
-            self._model = CLIPModel.from_pretrained(
-                location, dtype=torch.float32, use_safetensors=True
-            ).to(device)
+    def __init__(self, model: str, device: torch.device) -> None:
+        self._towers = Towers("scorer.model", model)
+        self._model = self._towers.model.to(device)
         self.revision = revision(model, "config.json")
 
     @torch.no_grad()
@@ -31,8 +29,9 @@ class ClipScorer:
         parts = []
         for start in range(0, len(images), BATCH_SIZE):
             batch = list(images[start : start + BATCH_SIZE])
-            inputs = self._processor(images=batch, return_tensors="pt").to(self._model.device)
-            parts.append(self._model.get_image_features(**inputs).pooler_output)
+            inputs = self._towers.processor(images=batch, return_tensors="pt")
+            features = self._model.get_image_features(**inputs.to(self._model.device))
+            parts.append(features.pooler_output)
         return _unit(parts)
 
     @torch.no_grad()
@@ -40,13 +39,8 @@ class ClipScorer:
         distinct, rows = np.unique(list(texts), return_inverse=True)
         parts = []
         for start in range(0, len(distinct), BATCH_SIZE):
-            inputs = self._processor(
-                text=distinct[start : start + BATCH_SIZE].tolist(),
-                padding=True,
-                truncation=True,
-                max_length=self._model.config.text_config.max_position_embeddings,
-                return_tensors="pt",
-            ).to(self._model.device)
+            batch = distinct[start : start + BATCH_SIZE].tolist()
+            inputs = self._towers.tokenise(batch).to(self._model.device)
             parts.append(self._model.get_text_features(**inputs).pooler_output)
         return _unit(parts)[rows]
 

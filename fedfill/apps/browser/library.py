@@ -58,7 +58,7 @@ class Library:
         return search.by_words(frame, query.text)
 
     def place(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Up to MAX_MAPPED of the images, each with an x and a y: t-SNE of CLIP's vectors."""
+        """Up to MAX_MAPPED of the images, each with an x and a y: t-SNE of their vectors."""
         from sklearn.manifold import TSNE
 
         chosen = frame.sample(min(len(frame), MAX_MAPPED), random_state=0).sort_values("round")

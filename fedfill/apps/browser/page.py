@@ -26,7 +26,7 @@ class Page:
             self._round = self._slider("Round", catalog.latest, catalog.latest)
             self._text = ui.input("Search", on_change=self.refresh).classes("w-full")
             self._text.props("clearable debounce=300")
-            self._by_picture = ui.switch("Search the pictures (CLIP)", on_change=self.refresh)
+            self._by_picture = ui.switch("Search the pictures", on_change=self.refresh)
             self._label = self._choice("Class", catalog.record.classes.names)
             self._client = self._choice("Client", catalog.folder.holdings())
             self._flag = self._choice("Audit flag", FLAGS)

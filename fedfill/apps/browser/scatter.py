@@ -1,4 +1,4 @@
-"""The map: images that look alike to CLIP lie close together."""
+"""The map: images that look alike to the scorer lie close together."""
 
 import pandas as pd
 from nicegui import ui

@@ -21,7 +21,7 @@ HEADER = (
 def table(variant: Variant) -> list[tuple[str, ...]]:
     rows = [_row(each, variant.baseline) for each in variant.standings]
     if variant.zero_shot is not None:
-        rows.append(("zero-shot CLIP", f"{100 * variant.zero_shot:.1f}", *[""] * (len(HEADER) - 2)))
+        rows.append(("zero-shot", f"{100 * variant.zero_shot:.1f}", *[""] * (len(HEADER) - 2)))
     return rows
 
 

@@ -1,4 +1,4 @@
-"""What CLIP scores with no training at all."""
+"""What the scorer gets right with no training at all."""
 
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
@@ -13,7 +13,7 @@ from fedfill.synthesis.scorer import BATCH_SIZE, ClipScorer
 def zero_shot_accuracy(settings: Settings) -> float:
     """Each test image gets the class whose `prompts.template` is nearest to it."""
     if settings.data.kind != "image" or not (medium := method_of(settings).medium()):
-        raise InputError("--zero-shot uses CLIP, which reads only images.")
+        raise InputError("--zero-shot uses scorer.model, which reads only images.")
     if settings.sites.exchange:
         classes, test = (data := coordinator_data(settings, medium)).classes, data.test
     else:
@@ -26,7 +26,7 @@ def zero_shot_accuracy(settings: Settings) -> float:
     )
     texts = scorer.texts([template.replace("{subject}", classes.subject(n)) for n in classes.names])
     right = 0
-    for start in track(range(0, len(test), BATCH_SIZE), "Scoring with CLIP"):
+    for start in track(range(0, len(test), BATCH_SIZE), "Scoring without training"):
         rows = slice(start, start + BATCH_SIZE)
         images = scorer.images([decode(entry.content) for entry in test.entries[rows]])
         right += int(((images @ texts.T).argmax(1) == test.labels[rows]).sum())

@@ -56,7 +56,7 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
     isolated = measures.isolated(vectors, frame["label"].factorize()[0])
     prompts = embeddings.scorer.texts(frame["prompt"].tolist())
     images = frame[["id", "label", "round", "prompt", "in_pool", "banned"]].assign(
-        clip_score=100 * (vectors * prompts).sum(axis=1).clip(min=0),
+        clip_score=100 * (vectors * prompts).sum(axis=1),
         clip_label=_zero_shot(catalog, embeddings, vectors),
         model_label=model_labels,
         duplicate_of=frame["id"].take(originals).reset_index(drop=True).where(repeats),

@@ -1,4 +1,4 @@
-"""CLIP's view of a run's images. Each is computed once and kept in inspection/."""
+"""The scorer's view of a run's images. Each is computed once and kept in inspection/."""
 
 import threading
 from contextlib import suppress
@@ -20,7 +20,7 @@ from fedfill.synthesis.scorer import ClipScorer, Vectors
 class Embeddings:
     def __init__(self, catalog: Catalog, model: str | None = None) -> None:
         if catalog.kind.name != "image":
-            raise InputError("This needs CLIP, which reads pictures, and the pool holds clips.")
+            raise InputError("The scorer reads only pictures, and the pool holds clips.")
         self.model = model or catalog.folder.settings().scorer.model
         self.scorer = ClipScorer(self.model, choose_device("auto"))
         self._catalog, self._in_use = catalog, threading.Lock()

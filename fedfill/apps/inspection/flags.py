@@ -11,9 +11,9 @@ FLAGS_FILE = f"{INSPECTION_FOLDER}/flags.json"
 FLAGS = {
     "blank": "almost one colour",
     "near_duplicate": "looks the same as an earlier image",
-    "clip_disagrees": "CLIP takes it for another class",
+    "clip_disagrees": "the scorer takes it for another class",
     "model_disagrees": "the global model takes it for another class",
-    "wrong_label": "CLIP does, and the global model or its neighbours agree",
+    "wrong_label": "the scorer does, and the global model or its neighbours agree",
 }
 
 

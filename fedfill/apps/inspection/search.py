@@ -17,6 +17,6 @@ def by_words(frame: pd.DataFrame, text: str) -> pd.DataFrame:
 
 
 def by_picture(frame: pd.DataFrame, text: str, embeddings: "Embeddings") -> pd.DataFrame:
-    """All images, those first that CLIP finds most like the text."""
+    """All images, those first that the scorer finds most like the text."""
     scored = frame.assign(score=embeddings.likeness(frame, text) if len(frame) else 0.0)
     return scored.sort_values("score", ascending=False, kind="stable", ignore_index=True)

@@ -32,7 +32,7 @@ OTHERS = 30  # images of its class, that a captioned one is compared with
 
 @dataclass(frozen=True)
 class Closeness:
-    """Of some drawings to an image, by CLIP's cosine."""
+    """Of some drawings to an image, by the scorer's cosine."""
 
     own: float
     others: float  # the mean

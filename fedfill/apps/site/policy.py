@@ -11,8 +11,12 @@ from fedfill.settings.section import Count, Fraction, ImportPath, NonNegative, S
 from fedfill.settings.speed import SpeedSettings
 
 # What a coordinator may choose among, where the site has named no model of its own.
-KNOWN_CAPTIONERS = (CaptionerSettings().model, "pocket:captioner")
-KNOWN_CLIPS = (ScorerSettings().model, "pocket:clip")
+KNOWN_CAPTIONERS = (
+    CaptionerSettings().model,
+    "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "pocket:captioner",
+)
+KNOWN_CLIPS = (ScorerSettings().model, "openai/clip-vit-base-patch16", "pocket:clip")
 KNOWN_SOLVERS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
@@ -27,7 +31,7 @@ class CaptionPolicy(CaptionRules):
     send: bool = False
     """Whether any caption, or any private style, leaves the site."""
     model: Text | None = None
-    """The captioner. Without it, the run chooses BLIP or the pocket one."""
+    """The captioner. Without it, the run chooses BLIP, SmolVLM-256M or the pocket one."""
     outside_services: tuple[Text, ...] = ()
     """Who else may see captions or prompts made from them: `workers`, or hosts by name."""
 
@@ -68,7 +72,7 @@ class PrivacyPolicy(Section):
     max_delta: Delta = 1e-5
     """Highest δ for the weights."""
     scorer: Text | None = None
-    """The CLIP model that sorts images into styles. Without it, the run chooses among two."""
+    """What sorts images into styles. Without it, the run chooses SigLIP, CLIP or the pocket one."""
     validation_counts: bool | None = None
     """Whether counts on validation and test images leave. Without it, only while no ε applies."""
 
@@ -94,7 +98,7 @@ class Policy(Section):
     skip_unreadable: bool = False
     """Leave out unreadable images, instead of refusing to take part."""
     models: list[Text] | None = None
-    """The models that a run may choose. Without it, the small ones, timm's and CLIP ViT-B/16."""
+    """The models that a run may choose. Without it, the small ones, timm's, CLIP and SigLIP."""
     model_code: ImportPath | None = None
     """Where this machine has the run's own network, as `MODULE:FUNCTION`."""
     max_megabytes: Count = 2000
