@@ -3,6 +3,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ from tests.consortium import OVER_SITES
 from tests.helpers import as_options, snapshot, weights_of, write_folders
 
 CPU = torch.device("cpu")
+SIGLIP = "google/siglip-base-patch16-224"
 CLASSES = ClassMap(names=("zero", "one", "seven"))
 BOTH = ("fedmgp.modalities=both", "fedmgp.shared=2", "fedmgp.selection=sampled")
 FEW = (
@@ -133,6 +135,55 @@ def test_a_long_prompt_never_replaces_the_subject_and_too_long_a_one_is_refused(
     assert len({tuple(row[9:].tolist()) for row in network.tokens}) == 3
     with pytest.raises(InputError, match=r"lower fedmgp\.length"):
         prompted("fedmgp.length=32", "fedmgp.template=one more blurry photo of a {subject}.")
+
+
+@pytest.fixture(scope="module")
+def siglip(tmp_path_factory):
+    """SigLIP's own tokenizer and preprocessing, around small random towers."""
+    from transformers import AutoConfig, AutoModel, AutoProcessor
+
+    folder, config = tmp_path_factory.mktemp("siglip"), AutoConfig.from_pretrained(SIGLIP)
+    for tower in (config.text_config, config.vision_config):
+        tower.hidden_size, tower.intermediate_size, tower.num_hidden_layers = 24, 24, 2
+    config.text_config.projection_size, config.vision_config.image_size = 24, 32
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = AutoModel.from_config(config).eval().requires_grad_(False)
+    model.logit_scale.fill_(3)
+    model.logit_bias.fill_(-10)
+    model.save_pretrained(folder)
+    processor = AutoProcessor.from_pretrained(SIGLIP)
+    processor.image_processor.size = {"height": 32, "width": 32}
+    processor.save_pretrained(folder)
+    return SimpleNamespace(chosen=f"fedmgp.model={folder}", model=model, processor=processor)
+
+
+def test_noise_free_text_prompts_give_siglips_own_logits(siglip, pixels):
+    plain = "fedmgp.modalities=text", "fedmgp.text_noise=0", "fedmgp.length=2"
+    classifier = prompted(siglip.chosen, *plain)
+    texts = [f"a photo of a {name}." for name in CLASSES.names]
+    inputs = siglip.processor(
+        text=texts, images=list(pixels), padding="max_length", return_tensors="pt"
+    )
+    own = siglip.model(inputs.input_ids, inputs.pixel_values).logits_per_image
+    torch.testing.assert_close(classifier.logits(pixels), own, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("template", "length"), [("a photo of a {subject}.", 9), ("{subject}", 1)])
+def test_a_prompt_goes_before_too_short_a_template_and_siglip_still_reads_64_tokens(
+    siglip, template, length
+):
+    chosen = siglip.chosen, f"fedmgp.template='{template}'", f"fedmgp.length={length}"
+    texts = [template.format(subject=name) for name in CLASSES.names]
+    own = siglip.processor.tokenizer(texts, padding="max_length", return_tensors="pt").input_ids
+    assert torch.equal(prompted(*chosen).network.tokens[:, length:], own[:, : 64 - length])
+
+
+def test_both_prompts_learn_through_siglips_towers(siglip):
+    network = prompted(siglip.chosen).network
+    logits = network(torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32))
+    logits.log_softmax(1)[0, 0].backward()
+    assert all(each.grad.abs().amax(2).all() for each in (network.text, network.visual))
 
 
 def test_each_rule_of_inference_gives_its_own_logits():

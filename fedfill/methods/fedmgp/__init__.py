@@ -18,7 +18,7 @@ SERVER = ("weighting", "max_count", "rule", "tolerate", "clip")
 
 def _check(settings: Settings) -> None:
     if settings.data.kind != "image":
-        raise ValueError("fedmgp uses CLIP, which reads only images")
+        raise ValueError("fedmgp uses CLIP or SigLIP, which read only images")
 
 
 METHOD = Declaration(

@@ -53,7 +53,7 @@ class Groups(Presentation):
     template = Path(__file__).parent / "templates/panels.html"
     figures = (
         *(Figure(key, decisive=key in ("local", "cm")) for key in OWN_SCORES),
-        Figure("zero_shot_cm", start_of=("cm", "zero-shot CLIP")),
+        Figure("zero_shot_cm", start_of=("cm", "zero-shot")),
     )
 
     def view(self, folder: RunFolder) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Groups(Presentation):
     def findings(self, summary: Summary) -> list[str]:
         own = (f"{key} {summary[key]:.1%}" for key in OWN_SCORES if summary[key] is not None)
         plain = summary["zero_shot_cm"]
-        zero_shot = "" if plain is None else f" Zero-shot CLIP's cm is {plain:.1%}."
+        zero_shot = "" if plain is None else f" The zero-shot cm is {plain:.1%}."
         return [f"With clients' own prompts: {', '.join(own) or 'no score'}.{zero_shot}"]
 
 

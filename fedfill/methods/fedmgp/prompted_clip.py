@@ -1,9 +1,9 @@
-"""A frozen CLIP with groups of learnt text and visual prompts at its inputs."""
+"""A frozen CLIP or SigLIP with groups of learnt text and visual prompts at its inputs."""
 
 from collections.abc import Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, Literal, Self
 
 import torch
@@ -11,7 +11,6 @@ from torch import nn
 from torch.nn import functional
 
 from fedfill.base.errors import InputError
-from fedfill.base.model_files import loading
 from fedfill.methods.fedmgp.settings import (
     FedMgpSettings,
     Groups,
@@ -19,19 +18,20 @@ from fedfill.methods.fedmgp.settings import (
     Modalities,
     PromptLength,
 )
+from fedfill.synthesis.towers import Towers, described
 from fedfill.training.blueprints import OfImages
 
-KNOWN_MODELS = (FedMgpSettings().model, "pocket:clip")  # which a site allows unless it lists any
+# These a site allows, unless it lists any.
+KNOWN_MODELS = (FedMgpSettings().model, "google/siglip-base-patch16-224", "pocket:clip")
 TEXT, VISUAL = "text", "visual"
 TEXT_DEVIATION = VISUAL_DEVIATION = 0.02
-PLACEHOLDER = "X "
 
 # The hooks read the prompt from here, so threads that share a model never see each other's.
 _prompt: ContextVar[torch.Tensor | None] = ContextVar("prompt", default=None)
 
 
 class ClipBlueprint(OfImages):
-    """Its weights are prompts alone, and its architecture is the CLIP model that they are for."""
+    """Its weights are prompts alone, and its architecture is the frozen model that they are for."""
 
     kind: Literal["clip-prompts"] = "clip-prompts"
     subjects: tuple[str, ...]
@@ -58,27 +58,19 @@ class ClipInput:
 
 @cache
 def clip_input(model: str) -> ClipInput:
-    from transformers import CLIPProcessor
-
-    with loading("fedmgp.model", model) as location:
-        wanted = CLIPProcessor.from_pretrained(location).image_processor
-    return ClipInput(wanted.crop_size["height"], tuple(wanted.image_mean), tuple(wanted.image_std))
+    config, processor = described("fedmgp.model", model)
+    size, wanted = config.vision_config.image_size, processor.image_processor
+    return ClipInput(size, tuple(wanted.image_mean), tuple(wanted.image_std))
 
 
-class FrozenClip:
+class FrozenClip(Towers):
     """It is no module, so it stays out of state dictionaries, and all copies share it."""
 
     def __init__(self, name: str) -> None:
-        from transformers import CLIPModel, CLIPProcessor
-
-        with loading("fedmgp.model", name) as location:
-            self.processor = CLIPProcessor.from_pretrained(location)
-            self.model = CLIPModel.from_pretrained(
-                location, dtype=torch.float32, use_safetensors=True
-            )
+        super().__init__("fedmgp.model", name)
         self.model.requires_grad_(False)
         self.token_embedding = self.model.text_model.embeddings.token_embedding
-        self.token_embedding.register_forward_hook(_replace_tokens)
+        self.token_embedding.register_forward_hook(partial(_replace_tokens, self.first_word))
         self.model.vision_model.embeddings.register_forward_hook(_append_tokens)
 
     def __deepcopy__(self, _: Any) -> Self:
@@ -110,7 +102,8 @@ class PromptedClip(nn.Module):
         config, shape = self.clip.model.config, (blueprint.groups, blueprint.length)
         text = torch.randn(*shape, config.text_config.hidden_size)
         if replaces_words and blueprint.modalities != VISUAL:
-            words = self.clip.token_embedding.weight.cpu()[tokens[0, 1 : 1 + blueprint.length]]
+            opening = tokens[0, self.clip.first_word :][: blueprint.length]
+            words = self.clip.token_embedding.weight.cpu()[opening]
             text = words + blueprint.text_noise * text
         else:
             text = TEXT_DEVIATION * text
@@ -127,7 +120,7 @@ class PromptedClip(nn.Module):
         return self._features(TEXT, self.tokens[:classes], self.text)
 
     def group_logits(self, images: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-        return self.clip.model.logit_scale.exp() * images @ classes.mT
+        return self.clip.logits(images, classes)
 
     def combine(self, images: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
         """From the groups' features, one row of logits for each image."""
@@ -158,21 +151,25 @@ def _tokenise(clip: FrozenClip, blueprint: ClipBlueprint) -> tuple[torch.Tensor,
     tokenizer = clip.processor.tokenizer
     lead = tokenizer.tokenize(blueprint.template.partition("{subject}")[0].strip())
     replaces_words = blueprint.length <= len(lead) or blueprint.modalities == VISUAL
-    template = ("" if replaces_words else PLACEHOLDER * blueprint.length) + blueprint.template
-    texts = [template.replace("{subject}", subject) for subject in blueprint.subjects]
-    tokens = tokenizer(texts, padding=True, return_tensors="pt", verbose=False).input_ids
-    if tokens.shape[1] > (most := clip.model.config.text_config.max_position_embeddings):
+    room = 0 if replaces_words else blueprint.length
+    texts = [blueprint.template.replace("{subject}", subject) for subject in blueprint.subjects]
+    longest = room + max(map(len, tokenizer(texts, verbose=False).input_ids))
+    if longest > (most := clip.most_tokens):
         raise InputError(
-            f"A class's text has {tokens.shape[1]} tokens, and {blueprint.architecture} reads"
+            f"A class's text has {longest} tokens, and {blueprint.architecture} reads"
             f" {most}. Shorten fedmgp.template or data.classes, or lower fedmgp.length."
         )
-    return tokens, replaces_words
+    tokens = clip.tokenise(texts).input_ids
+    # Copies of the first token hold the places of a prompt, and only padding falls off the end.
+    return torch.cat([tokens[:, :1].repeat(1, room), tokens], 1)[:, :most], replaces_words
 
 
-def _replace_tokens(_module: nn.Module, _inputs: Any, tokens: torch.Tensor) -> torch.Tensor:
+def _replace_tokens(
+    first: int, _module: nn.Module, _inputs: Any, tokens: torch.Tensor
+) -> torch.Tensor:
     if (prompt := _prompt.get()) is None:
         return tokens
-    return torch.cat([tokens[:, :1], prompt, tokens[:, 1 + prompt.shape[1] :]], 1)
+    return torch.cat([tokens[:, :first], prompt, tokens[:, first + prompt.shape[1] :]], 1)
 
 
 def _append_tokens(_module: nn.Module, _inputs: Any, tokens: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ Selection = Literal["sampled", "highest", "random", "fixed", "all"]
 
 class FedMgpSettings(Section):
     model: Text = "openai/clip-vit-base-patch16"
-    """The frozen transformers `CLIPModel`. Images take its size."""
+    """The frozen CLIP or SigLIP model. Images take its size."""
     template: Annotated[str, Field(pattern=r"\{subject\}", max_length=500)] = (
         "a photo of a {subject}."
     )
@@ -30,7 +30,7 @@ class FedMgpSettings(Section):
     text_noise: NonNegative = 0.01
     """Deviation of the noise that sets the groups' first text prompts apart."""
     visual_rate: Positive = 1.0
-    """Factor on the visual prompts' gradient. CLIP normalises them, so they move faster."""
+    """Factor on the visual prompts' gradient. The model normalises them, so they move faster."""
     shared: Annotated[int, Field(ge=0, strict=True)] = 2
     """Groups that a client uploads in a round (s). At 0, each trains alone."""
     selection: Selection = "sampled"
