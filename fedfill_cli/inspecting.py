@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ImageId = Annotated[str, Argument(metavar="ID", help="An image's id, or the start of it.")]
 Limit = Annotated[int | None, Option(min=1, help="At most this many. A table stops at 100.")]
-Scorer = Annotated[str | None, Option(metavar="MODEL", help="A CLIP model, if not scorer.model.")]
+Scorer = Annotated[str | None, Option(metavar="MODEL", help="CLIP or SigLIP, if not scorer.model.")]
 Picture = Annotated[Path | None, Option(metavar="FILE", help="Save it here, as PNG or WAV.")]
 
 TABLE_ROWS = 100
@@ -51,7 +51,7 @@ def search(
     number: RoundNumber = None,
     everything: Everything = False,
     by_picture: Annotated[
-        bool, Option("--by-picture", help="Rank by what CLIP sees in the pictures instead.")
+        bool, Option("--by-picture", help="Rank by what the scorer sees in the pictures instead.")
     ] = False,
     scorer: Scorer = None,
     limit: Limit = None,

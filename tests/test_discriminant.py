@@ -1,4 +1,4 @@
-"""The head from sums is the pooled one, and its cross-validation sees nothing that it should not."""
+"""The head from sums is the pooled one, and its cross-validation is exact."""
 
 from dataclasses import replace
 from functools import reduce

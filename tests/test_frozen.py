@@ -26,7 +26,7 @@ from tests.helpers import SITES, answering, untrained, weights_of
 CPU = torch.device("cpu")
 DINOV2 = ("model.name=facebook/dinov2-small", "model.image_size=42", "history.enabled=false")
 ON_TUNED = (*DINOV2, "tuning.group_norm=false", "training.learning_rate=0.003")
-LEAN = (*ON_TUNED, "model.trains=nothing")
+LEAN = (*ON_TUNED, "model.trains=nothing", "training.control=0")
 
 
 def head(run):
@@ -131,7 +131,7 @@ def test_a_site_sends_sums_only_with_consent_and_of_classes_with_its_least_count
     consortium.site("chalk", consortium.data("chalk", digits), sums={"send": False})
     consortium.site("scan", consortium.data("scan", few_sevens), least_count=3)
     consortium.site("sign", consortium.data("sign", digits))
-    summary = train(tmp_path / "run", *DINOV2, *OVER_SITES, recipe="frozen")
+    summary = train(tmp_path / "run", *DINOV2, *OVER_SITES, "sites.patience=20", recipe="frozen")
     held, solution = RunFolder(tmp_path / "run").holdings(), summary["solution"]
     assert solution["by_class"]["seven"] == held["sign"].train[2]
     assert solution["withheld"] == held["scan"].train[2] > 0

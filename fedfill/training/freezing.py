@@ -78,6 +78,8 @@ def freeze(network: nn.Module, plan: Freezing) -> Backbone:
         path, _, leaf = name.rpartition(".")
         delattr(module := network.get_submodule(path), leaf)
         module.register_buffer(leaf, state[name], persistent=False)
+        if leaf == "running_mean":  # or BatchNorm would look for its counter in every state
+            module.track_running_stats = False  # type: ignore[assignment]
     network.requires_grad_()
     # An adapter's output starts at zero, whatever its random input.
     published = {name: state[name].clone() for name in body if LORA_INPUT not in name}

@@ -1,4 +1,4 @@
-"""What CLIP scores with no training at all."""
+"""What the scorer gets right with no training at all."""
 
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
@@ -12,7 +12,7 @@ from fedfill.synthesis.zero_shot import zero_shot_labels
 def zero_shot_accuracy(settings: Settings) -> float:
     """Each test image gets the class whose `prompts.template` is nearest to it."""
     if settings.data.kind != "image" or not (medium := method_of(settings).medium()):
-        raise InputError("--zero-shot uses CLIP, which reads only images.")
+        raise InputError("--zero-shot uses scorer.model, which reads only images.")
     if settings.sites.exchange:
         classes, test = (data := coordinator_data(settings, medium)).classes, data.test
     else:
