@@ -26,7 +26,7 @@ def samples(each, width=12, seed=0, apart=0.5):
 
 
 def accuracy(discriminant, features, labels):
-    return (linear(features, **discriminant.head(1)).argmax(1) == labels).float().mean()
+    return (linear(features, **discriminant.head(1)).argmax(1) == labels).float().mean().item()
 
 
 def test_without_shrinkage_it_is_scikit_learns():

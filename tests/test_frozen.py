@@ -46,11 +46,12 @@ def solved(train, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def others():
+def others(digits):
     """Digits that no client has."""
     from fedfill.modalities.image.digits import handwritten_digits
 
-    return [e for e in handwritten_digits()[::-9] if e.label in ("zero", "one", "seven")][:90]
+    held, whole = {entry.content for entry in digits}, handwritten_digits()[::5]
+    return [e for e in whole if e.label in ("zero", "one", "seven") and e.content not in held]
 
 
 @pytest.fixture

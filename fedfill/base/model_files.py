@@ -1,6 +1,7 @@
 """Finding pretrained models: on the Hugging Face Hub, in a folder, or inside this package."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from fedfill.base.errors import InputError
 
 POCKET_PREFIX = "pocket:"
 POCKET_FOLDER = Path(__file__).parents[1] / "pocket_models"
+
+# Or transformers would fetch GPU kernels from the Hub, which are code, and run them.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
 # transformers patches its own classes while it loads, so two loads at once spoil each other.
 _one_at_a_time = threading.RLock()

@@ -135,6 +135,9 @@ class OfEncoder(Blueprint):
 
     config: encoders.Config
 
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
     def settled(self, network: nn.Module) -> dict[str, Any]:
         is_folder = Path(locate(self.architecture)).is_dir()
         return {"architecture": self.config["model_type"]} if is_folder else {}

@@ -49,7 +49,9 @@ def encoder(name: str, config: dict[str, Any], families: Collection[str], pretra
     if not pretrained:
         return AutoModel.from_config(AutoConfig.for_model(**config), **options)
     with loading("model.name", name) as location:
-        return AutoModel.from_pretrained(location, use_safetensors=True, **options)
+        return AutoModel.from_pretrained(
+            location, use_safetensors=True, use_kernels=False, **options
+        )
 
 
 def _require_family(name: str, family: object, families: Collection[str]) -> None:

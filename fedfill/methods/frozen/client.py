@@ -63,8 +63,10 @@ def tried(data: Dataset, pooled: Sums) -> Dataset:
 
 def try_heads(classifier: Classifier, data: Dataset, pooled: Pooled) -> Trials:
     features, labels = classifier.features(data.pixels), torch.from_numpy(data.labels)
-    parts = [_held_out(each, features, data) for each in pooled.discriminants[:2]]
-    parts += [linear(features, **each.head(1))[None].double() for each in pooled.discriminants[2:]]
+    parts = [_held_out(each, features, data) for each in pooled.discriminants]
+    if pooled.synthetic:
+        head = pooled.discriminants[-1].synthetic_only().head(shrinkage=1)
+        parts.append(linear(features, **head)[None].double())
     logits = torch.cat(parts)
     member = one_hot(labels, classes := logits.shape[2]).double()
     # As Platt does. Without it, data with no error would ask for full certainty.

@@ -68,6 +68,12 @@ class Discriminant:
         totals = self.totals + worth[:, None] * means
         return replace(self, counts=real + worth, totals=totals, allowance=0.5)
 
+    def synthetic_only(self) -> Self:
+        """Without the real samples' say on the means. It answers only classes that have some."""
+        counts = (self.counts - self.real_counts) * (self.real_counts > 0)
+        totals = self.totals - self.real_counts[:, None] * self.real_means
+        return replace(self, counts=counts, totals=totals, allowance=0)
+
     def head(self, shrinkage: float, temperature: float = 1) -> Weights:
         scales, known = self._scales(shrinkage), self.counts > 0
         means = (self.totals * scales)[known] / self.counts[known, None]

@@ -38,10 +38,9 @@ class Pooled(Payload):
 
     @cached_property
     def discriminants(self) -> list[Discriminant]:
-        """Real, blended and synthetic, or only the first. Simulated clients share them."""
-        if not (drawn := self.synthetic):
-            return [Discriminant.of(self.real)]
-        return [Discriminant.of(*each) for each in ([self.real], [self.real, drawn], [drawn])]
+        """The real one, and any blended one. Simulated clients share them."""
+        blended = [Discriminant.of(self.real, self.synthetic)] if self.synthetic else []
+        return [Discriminant.of(self.real), *blended]
 
     @property
     def heads(self) -> int:
