@@ -54,8 +54,9 @@ EVERYWHERE = [
     "image best flick flick.fine_tune=false",
     "image best warm_start.guarded=false warm_start.captions=true rehearsal.client_images=8",
     "image fedmgp fedmgp.modalities=both fedmgp.selection=sampled fedmgp.length=2",
+    "image frozen model.image_size=28",
     "audio tuned",
-    "audio best warm_start.guarded=false",
+    "audio best model.name=small-audio warm_start.guarded=false",
     "audio flick flick.fine_tune=false",
     "text fedtextgrad",
 ]

@@ -103,7 +103,7 @@ class Policy(Section):
     skip_unreadable: bool = False
     """Leave out unreadable images, instead of refusing to take part."""
     models: list[Text] | None = None
-    """The models that a run may choose. Without it, the small ones, timm's, CLIP and SigLIP."""
+    """The models that a run may choose. Without it, timm's and those that fedfill names."""
     model_code: ImportPath | None = None
     """Where this machine has the run's own network, as `MODULE:FUNCTION`."""
     max_megabytes: Count = 2000

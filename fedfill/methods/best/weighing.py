@@ -1,5 +1,7 @@
 """Whether the synthetic sums go into the head, by what clients' cross-validation shows of them."""
 
+import math
+
 from fedfill.engine.round import Round
 from fedfill.methods.best.filling import ENOUGH
 from fedfill.methods.best.records import Finding, Verdict, Weighed
@@ -10,7 +12,7 @@ from fedfill.methods.gpt_fl.steps import LEAST_DEVIATIONS
 from fedfill.training.tally import bar_over_chance
 
 CLEAR = 2  # standard errors
-LEAST_SEPARATION = 1.5  # of the synthetic classes, over that of classes that were dealt at random
+LEAST_SEPARATION = 4  # deviations, which is cautious as they have a long tail
 
 
 def weigh(r: Round, evidence: Evidence | None) -> Evidence | None:
@@ -54,7 +56,15 @@ def _judged(trials: Trials, drawn: Sums, short: dict[str, int]) -> Verdict:
 
 
 def _separation(sums: Sums) -> float:
-    """Fisher's F, of the variance between classes over that within them."""
-    classes, centre = int(sums.counts.count_nonzero()), sums.features.sum(0) / sums.count
-    between = (sums.counts * (sums.means - centre).square().sum(1)).sum() / max(1, classes - 1)
-    return float(between / (sums.scatter().trace() / max(1, sums.freedom)).clamp(min=1e-9))
+    """By how many deviations the classes differ more than if labels had been dealt at random.
+
+    This is Fisher's F on all features, which are worth fewer independent ones (Box, 1954).
+    """
+    classes, scatter = int(sums.counts.count_nonzero()), sums.scatter()
+    if classes < 2 or not sums.freedom:
+        return math.inf  # too few to tell
+    between = sums.counts @ (sums.means - sums.features.sum(0) / sums.count).square().sum(1)
+    within = scatter.trace().clamp(min=1e-9)
+    independent = (within**2 / scatter.square().sum().clamp(min=1e-18)).clamp(min=1)
+    ratio = between / (classes - 1) / (within / sums.freedom)
+    return float((ratio - 1) * ((classes - 1) * independent / 2).sqrt())
