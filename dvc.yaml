@@ -4,7 +4,7 @@
 stages:
   prepare:
     cmd: fedfill demo-data data/demo
-    deps: [fedfill/data, fedfill/modalities, fedfill/settings, fedfill_cli/init.py]
+    deps: [fedfill/data, fedfill/modalities, fedfill/settings, fedfill_cli/demo_data.py]
     outs: [data/demo]
 
   train-fedavg:
@@ -26,7 +26,7 @@ stages:
       - flows
       - tasks
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, privacy, stopping, promotion, sharing, speed, hpfl, recipes.fedavg]
+      tuning, privacy, stopping, promotion, sharing, speed, frozen, hpfl, recipes.fedavg]
     outs:
       - runs/fedavg: {persist: true, push: false}
 
@@ -34,7 +34,7 @@ stages:
     cmd: fedfill run --preset tuned --params params.yaml --set-aside --out runs/tuned
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, privacy, stopping, promotion, sharing, speed, hpfl, recipes.tuned]
+      tuning, privacy, stopping, promotion, sharing, speed, frozen, hpfl, recipes.tuned]
     outs:
       - runs/tuned: {persist: true, push: false}
 
@@ -43,8 +43,8 @@ stages:
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
       tuning, captioner, captions, prompts, embedder, generator, speech, privacy, budget,
-      stopping, promotion, scorer, sharing, speed, flick, warm_start, hpfl, rehearsal,
-      recipes.flick]
+      stopping, promotion, scorer, sharing, speed, flick, frozen, warm_start, hpfl,
+      rehearsal, recipes.flick]
     outs:
       - runs/flick: {persist: true, push: false}
 
@@ -53,15 +53,28 @@ stages:
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
       tuning, captioner, captions, prompts, generator, speech, privacy, budget, stopping,
-      promotion, scorer, sharing, speed, warm_start, hpfl, rehearsal, recipes.tuned,
+      promotion, scorer, sharing, speed, frozen, warm_start, hpfl, rehearsal, recipes.tuned,
       recipes.best]
     outs:
       - runs/best: {persist: true, push: false}
 
+  train-local:
+    cmd: fedfill run --preset local --params params.yaml --set-aside --out runs/local
+    deps: *training
+    params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
+      tuning, privacy, stopping, promotion, sharing, speed, frozen, hpfl, recipes.tuned,
+      recipes.local]
+    outs:
+      - runs/local: {persist: true, push: false}
+
   report:
-    cmd: fedfill report runs/best --baseline runs/fedavg --baseline runs/tuned --baseline runs/flick
-      --out results
-    deps: [runs/fedavg, runs/tuned, runs/flick, runs/best, fedfill/apps, fedfill/report]
+    cmd: fedfill report runs/best --out results
+      --baseline runs/fedavg
+      --baseline runs/tuned
+      --baseline runs/flick
+      --baseline runs/local
+    deps: [runs/fedavg, runs/tuned, runs/flick, runs/best, runs/local, fedfill/apps,
+      fedfill/report]
     outs: [results]
 
 metrics:

@@ -116,6 +116,7 @@ sites: {}
 audio: {}
 promotion: {}
 speed: {}
+frozen: {}
 hpfl: {}
 speech: {}
 rehearsal: {}
@@ -141,6 +142,9 @@ recipes:
       momentum: 0.3
   flick: {}
   best:
+    model:
+      name: small-cnn
+      image_size: 32
     warm_start:
       augmentation:
         shift: 0.03
@@ -150,6 +154,7 @@ recipes:
       learning_rate: 0.005
       final_share: 0.3
       fade_rounds: 20
+  local: {}
   fedmgp:
     rounds: 40
     clients:
@@ -181,3 +186,7 @@ recipes:
       learning_rate: 0.1
       momentum: 0.9
       label_smoothing: 0
+  frozen:
+    model:
+      name: facebook/dinov2-small
+      image_size: 168

@@ -11,6 +11,7 @@ from fedfill_cli import (
     check,
     compare,
     curating,
+    demo_data,
     init,
     inspecting,
     leakage,
@@ -52,7 +53,7 @@ for command in (
     leakage.leakage,
     sites.worker,
     sites.site_data,
-    init.demo_data,
+    demo_data.demo_data,
 ):
     app.command()(command)
 

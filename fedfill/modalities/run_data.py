@@ -67,7 +67,9 @@ def _splits(
     data = settings.data
     if data.train is None:
         raise InputError("data.train is needed to simulate clients.")
-    entries, *given = _listed(data, medium.kind, data.train, *([data.test] if data.test else []))
+    entries, *given = listed_entries(
+        data, medium.kind, data.train, *([data.test] if data.test else [])
+    )
     counts = Counter(sorted(entry.label for entry in entries))
     dropped = counts.keys() - dict(counts.most_common(data.commonest_classes)).keys()
     left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
@@ -86,7 +88,7 @@ def _splits(
     return classes, train, test, listed - len(train) - len(test)
 
 
-def _listed(data: DataSettings, kind: Modality, *sources: str) -> list[list[Entry]]:
+def listed_entries(data: DataSettings, kind: Modality, *sources: str) -> list[list[Entry]]:
     """Each source's entries, with one meaning for the upper folders of all."""
     listed = [(source, list_entries(source, kind)) for source in sources]
     # A coordinator may share its settings with a simulation, whose data.train it does not read.
@@ -123,7 +125,7 @@ def coordinator_data(settings: Settings, medium: Medium) -> RunData[Dataset]:
     """With real sites, the coordinator has the list of classes, and test data only if given."""
     data = settings.data
     classes = ClassMap.from_labels(map(tidy_name, data.classes), data.classes)
-    listed = _listed(data, medium.kind, *([data.test] if data.test else []))
+    listed = listed_entries(data, medium.kind, *([data.test] if data.test else []))
     if data.test is None:
         return RunData(classes, {}, None, "sites", 0)
     (entries,) = listed

@@ -11,7 +11,15 @@ from pydantic_core import ErrorDetails
 
 from fedfill.base.errors import InputError, bullets, suggest
 from fedfill.settings.files import Layer, flatten, merge, nested, parse_yaml, read_layer
-from fedfill.settings.presets import RECIPE, STEERING, Preset, in_order, layers_of, names_a_recipe
+from fedfill.settings.presets import (
+    RECIPE,
+    STEERING,
+    Preset,
+    in_order,
+    layers_of,
+    names_a_recipe,
+    task_of,
+)
 from fedfill.settings.registry import PLAIN
 from fedfill.settings.schema import Settings
 from fedfill.settings.section import Role, Section
@@ -37,6 +45,9 @@ def resolve(
     own, last = read_layer(file) if file else {}, [*map(_assignment, assignments)]
     if any("recipes" in layer for layer in last):
         raise InputError("recipes belongs in a file. With --set, name the setting itself.")
+    if any("builds_on" in layer for layer in last):
+        raise InputError("builds_on belongs in a file. Here, name the task with --preset.")
+    presets = [*task_of(own), *presets]
     given: Layer = reduce(merge, [*(each.layer for each in in_order(presets)), own, *last], {})
     if base is None and "recipe" in given and "method" not in given and not names_a_recipe(presets):
         presets = [*presets, str(given["recipe"])]
@@ -45,6 +56,7 @@ def resolve(
     layers = [first, *layers_of(ordered, own), *last]
     settings = _stacked(schema(), [{k: e[k] for k in e if k not in STEERING} for e in layers])
     _require_honoured(ordered, flatten(own), settings)
+    _mind_idle_endpoint(settings, is_stored={"format", "method"} <= own.keys())
     return settings
 
 
@@ -86,6 +98,20 @@ def _require_honoured(presets: Sequence[Preset], file: Layer, settings: Settings
                 f"The preset {each.name} does not go with {settings.method}, which does not read"
                 f" {unread}."
             )
+
+
+def _mind_idle_endpoint(settings: Settings, is_stored: bool) -> None:
+    """No validator, as a run that was stored with such settings must still open and resume."""
+    writer = settings.prompts.writer
+    if writer == "openai" or not settings.prompts.base_url or not settings.reads("prompts.writer"):
+        return
+    problem = f"prompts.base_url names an endpoint, but prompts.writer: {writer} would not use it."
+    if not is_stored:
+        raise InputError(
+            f"{problem} Set prompts.writer to openai and prompts.model to the endpoint's model,"
+            " or take the address out."
+        )
+    logger.warning(problem)
 
 
 def _stacked(kind: type[Kind], layers: Sequence[Layer]) -> Kind:

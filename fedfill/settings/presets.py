@@ -2,7 +2,7 @@
 
 Besides settings, a preset may have `builds_on`, which names one that comes before it; `means`,
 which lists the settings that make it what it is (without that, all do); `recipe`, for a task that
-is run alone; and `recipes`, for what a task sets for one recipe.
+is run alone; and `recipes`, for what a task sets for one recipe. A file may build on a task.
 """
 
 from collections.abc import Iterator, Sequence
@@ -71,6 +71,15 @@ def in_order(names: Sequence[str]) -> list[Preset]:
         for later in ordered[place + 1 :]:
             _require_kept(earlier, later)
     return ordered
+
+
+def task_of(file: Layer) -> list[str]:
+    """The one that a settings file builds on, if any."""
+    if (name := file.get("builds_on")) is None:
+        return []
+    if preset(str(name)).kind != TASK:
+        raise InputError(f"A file builds on a task, and {name} is none. Name it with --preset.")
+    return [name]
 
 
 def names_a_recipe(names: Sequence[str]) -> bool:

@@ -18,7 +18,8 @@ DEFAULT = "flick"  # without any recipe
 RECOMMENDED = "best"
 WITHOUT_GENERATOR = "best-real"
 SOLVED = "frozen"  # the baseline of any recipe on a frozen backbone
-USUAL_RECIPES = (PLAIN, "tuned", DEFAULT, RECOMMENDED)  # of a project, and of a comparison
+ALONE = "local"  # in which no client learns from another
+USUAL_RECIPES = (PLAIN, "tuned", DEFAULT, RECOMMENDED)  # of the demo, and of a comparison
 PROBE = "fedfill.methods.gpt_fl.probe:WarmStartProbe"
 
 

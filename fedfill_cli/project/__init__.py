@@ -1,0 +1,1 @@
+"""What `fedfill init` finds out, and what it writes."""
