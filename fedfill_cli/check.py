@@ -14,6 +14,7 @@ from fedfill_cli.terminal import say, show_table
 from flows.connection import prefect_server
 
 if TYPE_CHECKING:
+    from fedfill.engine.forecast import Forecast
     from fedfill.engine.run import Loaded
 
 MAX_ROWS = 100
@@ -33,7 +34,7 @@ def check(
         "probe.png"
     ),
 ) -> None:
-    """Validate settings, data and models. Show the run's hosts, its split and its highest cost."""
+    """Validate settings and data. Show the run's hosts, split, downloads, fees, time and disk."""
     settings = resolve(presets or (), params, assignments or ())
     warn_of_unread(settings, assignments or ())
     if probe and not settings.reads("model.name"):
@@ -44,17 +45,26 @@ def check(
         raise InputError(f"{sheet} exists, and is left as it is. Move it, or change --sheet.")
 
     from fedfill.base.hardware import choose_device
-    from fedfill.engine.loading import load, prepare
+    from fedfill.engine.downloads import vet
+    from fedfill.engine.loading import load
+    from fedfill.engine.method import method_of
+    from fedfill_cli import estimates
 
     _show_contacts(settings)
-    run = load(settings)
-    _show_sites(run, settings.sites.exchange) if settings.sites.exchange else _show_split(run)
-    _show_cost(run)
-    prepare(run)
+    with estimates.stating_sizes(settings):
+        run = load(settings)
+    exchange = settings.sites.exchange
+    clients = _show_sites(run, exchange) if exchange else _show_split(run)
     for reason, count in run.data.left_out.items():
         say(f"Left out of training, as they {reason}: {count:,}.")
-    device = choose_device(settings.device)
-    say(f"Settings, data and models are in order. Training would run on {device}.")
+    forecast = method_of(settings).forecast(run)
+    estimates.show_traffic(settings, forecast, clients)
+    _show_cost(run, forecast)
+    estimates.show_downloads(downloads := vet(run))
+    estimates.show_time(run, forecast, _noun(run))
+    estimates.show_disk(run, forecast)
+    vetted = "Settings and data" if any(downloads.values()) else "Settings, data and models"
+    say(f"{vetted} are in order. Training would run on {choose_device(settings.device)}.")
     if probe:
         _probe(settings, probe_images * len(run.data.classes), sheet)
 
@@ -109,7 +119,8 @@ def _probe(settings: Settings, images: int, sheet: Path) -> None:
         say(f"Look at them: {sheet}")
 
 
-def _show_sites(run: "Loaded", exchange: str) -> None:
+def _show_sites(run: "Loaded", exchange: str) -> int:
+    """Returns how many there are, or are to be."""
     from fedfill.engine.transports.protocol import outside_services
     from fedfill.engine.transports.sites import mailboxes
 
@@ -118,9 +129,11 @@ def _show_sites(run: "Loaded", exchange: str) -> None:
     say(f"{len(sites)} sites have a mailbox at {exchange}. Each checks its own data on joining.")
     if run.settings.wants_captions and (hosts := outside_services(run.settings)):
         say(f"Only sites that have agreed to {' and '.join(hosts)} will send captions.")
+    return max(len(sites), run.settings.clients.per_round)
 
 
-def _show_split(run: "Loaded") -> None:
+def _show_split(run: "Loaded") -> int:
+    """Returns how many clients there are."""
     names, holdings = run.data.classes.names, run.data.holdings()
     show_table(
         ("client", "domain", *names[:MAX_COLUMNS], "train", "held back"),
@@ -142,15 +155,13 @@ def _show_split(run: "Loaded") -> None:
         f"{len(run.data.test or ())} test {_noun(run)}s."
         + (f" The table stops at {MAX_ROWS} clients and {MAX_COLUMNS} classes." if cut else "")
     )
+    return len(holdings)
 
 
-def _show_cost(run: "Loaded") -> None:
+def _show_cost(run: "Loaded", forecast: "Forecast") -> None:
     from fedfill.engine.forecast import ceiling_of
-    from fedfill.engine.method import method_of
 
-    settings, forecast = run.settings, method_of(run.settings).forecast(run)
-    if traffic := forecast.bytes_each * settings.rounds * settings.clients.per_round:
-        say(f"Weights sent in {settings.rounds} rounds, both ways: {traffic / 1e6:,.1f} MB.")
+    settings = run.settings
     for remark in forecast.remarks:
         say(remark)
     most = forecast.ceiling
@@ -163,7 +174,9 @@ def _show_cost(run: "Loaded") -> None:
             f"At most {most.llm_requests:,} language-model requests and {most.llm_tokens:,} tokens."
         )
         _show_fees(settings, most.money)
-    elif not settings.reads("budget"):
+    elif settings.reads("generator.model") and not settings.generator.exists:
+        say("No generator is set, so there are no fees. The report says where one would help.")
+    elif settings.generates or not settings.reads("budget"):
         say("Nothing is generated, so there are no fees.")
 
 

@@ -72,7 +72,7 @@ def test_init_for_ones_own_images_overwrites_nothing(fedfill, tmp_path, digits):
     settings = resolve(file=tmp_path / "params.yaml")
     assert (settings.data.train, settings.prompts.writer) == (scans.name, "transformers")
     stages = subprocess.run(["dvc", "stage", "list"], cwd=tmp_path, capture_output=True, check=True)
-    assert b"train-flick" in stages.stdout
+    assert b"train-best" in stages.stdout
     status, _, err = fedfill("init", tmp_path)
     assert status == 2
     assert "already has params.yaml" in err

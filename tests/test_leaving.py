@@ -314,6 +314,9 @@ def project(fedfill, tmp_path, digits, monkeypatch):
 def with_one_stage(project, run):
     pipeline = parse_yaml((project / "dvc.yaml").read_text(), "")
     stages = pipeline["stages"]
+    stages["train-flick"] = parse_yaml(
+        dump_yaml(stages["train-best"]).replace("runs/best", "runs/flick"), ""
+    )
     stages["train-flick"]["cmd"] = f"mkdir -p runs/flick && cp -r {run}/. runs/flick"
     stages["report"] |= {"cmd": "fedfill report runs/flick --out results", "deps": ["runs/flick"]}
     pipeline["stages"] = {name: stages[name] for name in ("train-flick", "report")}
@@ -375,11 +378,11 @@ def test_a_run_stops_before_an_output_that_dvc_would_push(project, train, own_da
     pipeline = project / "dvc.yaml"
     protected = pipeline.read_text()
     pipeline.write_text(protected.replace(", push: false", ""))  # as the first release wrote it
-    with pytest.raises(InputError, match=r"- runs/fedavg: \{persist: true, push: false\}"):
-        train(project / "runs/fedavg", *own_data, recipe="fedavg")
-    assert not (project / "runs/fedavg").exists()
+    with pytest.raises(InputError, match=r"- runs/frozen: \{persist: true, push: false\}"):
+        train(project / "runs/frozen", *own_data, recipe="fedavg")
+    assert not (project / "runs/frozen").exists()
     pipeline.write_text(protected)
-    train(project / "runs/fedavg", *own_data, "rounds=1", recipe="fedavg")
+    train(project / "runs/frozen", *own_data, "rounds=1", recipe="fedavg")
 
 
 def test_a_purge_asks_and_reaches_the_whole_project(

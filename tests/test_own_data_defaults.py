@@ -80,6 +80,7 @@ def test_speech_hears_all_of_every_clip_or_stops(prefect_api, fedfill, tmp_path)
 
 def test_check_names_every_host_before_it_reads_anything(fedfill, tmp_path):
     given = [f"data.train={tmp_path / 'absent'}", "prompts.base_url=https://llm.invalid/v1"]
+    given += ["prompts.writer=openai", "generator.model=any/painter"]
     given += ["generator.queue=s3://queue/a", "history.remote=s3://pools/a"]
     given += ["history.endpoint_url=https://store.invalid", "history.git=https://git.invalid/a"]
 

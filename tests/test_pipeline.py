@@ -11,7 +11,7 @@ import pytest
 
 from fedfill.settings import dump_yaml, parse_yaml
 from fedfill.settings.files import merge
-from fedfill_cli.init import project_files
+from fedfill_cli.project.files import project_files
 from tests import helpers
 from tests.helpers import weights_of
 
@@ -51,7 +51,9 @@ def reproduced(prefect_api, tmp_path_factory):
 def test_init_repro_metrics_and_plots(reproduced):
     project, call = reproduced
     metrics = json.loads(call("dvc", "metrics", "show", "--json"))[""]["data"]
-    assert list(metrics["results/metrics.json"]["data"]) == ["fedavg", "tuned", "flick", "best"]
+    runs = ["fedavg", "tuned", "flick", "local", "best"]
+    assert list(metrics["results/metrics.json"]["data"]) == runs
+    assert "Each domain alone, and together" in (project / "results/report.html").read_text()
     call("dvc", "plots", "show")
     assert "tuned" in (project / "dvc_plots/index.html").read_text()
 

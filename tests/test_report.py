@@ -1,4 +1,6 @@
 import csv
+import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -11,7 +13,7 @@ from fedfill.methods.fedavg.method import FedAvg
 from fedfill.modalities.registry import IMAGE
 from fedfill.report.baselines import write_comparison
 from fedfill.runs.run_folder import RunFolder
-from tests.helpers import program
+from tests.helpers import SITES, program
 
 HOSTILE = {
     "zero": "<img src=x onerror=alert(1)>",
@@ -79,3 +81,21 @@ def test_runs_on_other_data_are_not_compared(train, tmp_path, flick_run):
     train(tmp_path / "other", "data.test_fraction=0.5", recipe="fedavg")
     with pytest.raises(InputError, match="other had other data"):
         write_comparison(flick_run, [tmp_path / "other"], tmp_path / "results")
+
+
+def test_a_local_run_counts_by_its_clients_own_models(train, tmp_path):
+    given = ("clients.partition=natural", "sharing.names=false", "history.enabled=false")
+    own = train(tmp_path / "local", *given, recipe="local")["own_models"]
+    together = train(tmp_path / "tuned", *given, recipe="tuned")["by_domain"]
+    assert "--preset local" in (tmp_path / "tuned/report.html").read_text()
+
+    write_comparison(tmp_path / "tuned", [tmp_path / "local"], out := tmp_path / "results")
+    page = " ".join(re.sub(r"<[^>]*>", " ", (out / "report.html").read_text()).split())
+    for number, site in enumerate(SITES, start=1):
+        scores = together[site]
+        row = f"{scores['count']} {own['by_domain'][site]:.1%} {scores['accuracy']:.1%}"
+        assert f"domain-{number:02} {row}" in page
+    assert not any(part in page for part in ("strongest baseline", "--preset local", "notepad"))
+    metrics = json.loads((out / "metrics.json").read_text())["local"]
+    assert (metrics["accuracy"], metrics["balanced_accuracy"]) == (own["accuracy"], None)
+    assert (out / "accuracy.csv").read_text().splitlines()[0] == "round,tuned"

@@ -2,8 +2,9 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NoReturn
 from unittest.mock import patch
@@ -18,6 +19,28 @@ POCKET_FOLDER = Path(__file__).parents[1] / "pocket_models"
 
 # transformers patches its own classes while it loads, so two loads at once spoil each other.
 _one_at_a_time = threading.RLock()
+
+Overseer = Callable[[str, str], None]  # gets a setting and its model
+_overseer: ContextVar[Overseer | None] = ContextVar("overseer", default=None)
+
+
+class DeferredError(Exception):
+    """An overseer leaves this model for the run itself to load."""
+
+
+@contextmanager
+def overseen(overseer: Overseer) -> Iterator[None]:
+    """Meanwhile it hears of each model that this thread is about to load."""
+    token = _overseer.set(overseer)
+    try:
+        yield
+    finally:
+        _overseer.reset(token)
+
+
+def deferrable() -> AbstractContextManager[None]:
+    """Around one load among several, so that the others go on if it is deferred."""
+    return suppress(DeferredError)
 
 
 def locate(model: str) -> str:
@@ -39,6 +62,8 @@ def loading(setting: str, model: str) -> Iterator[str]:
 
     if not Path(locate(model).removeprefix("local-dir:")).exists():
         hosts.announce("The model hub", constants.ENDPOINT)
+    if overseer := _overseer.get():
+        overseer(setting, model)
     try:
         # timm and sentence-transformers have no switch for it, and all fall back on this function.
         with _one_at_a_time, patch("torch.load", refuse_pickles):

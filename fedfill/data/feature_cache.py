@@ -52,6 +52,13 @@ def cached_features(
     return features
 
 
+def count_missing(backbone: str, pixels: AnyPixels) -> int:
+    keys = (_key(backbone, pixels[row : row + 1]) for row in range(len(pixels)))
+    with _opened() as kept:
+        query = "SELECT 1 FROM features WHERE key = ?"
+        return sum(not kept.execute(query, [key]).fetchone() for key in keys)
+
+
 def _key(backbone: str, pixels: Pixels) -> bytes:
     return hashlib.sha256(f"{backbone} {pixels.shape}".encode() + pixels.tobytes()).digest()[:16]
 

@@ -32,6 +32,16 @@ class Forecast:
     demands: tuple[Demand, ...] = ()
     ceiling: Ceiling | None = None  # of a method that calls a language model for other ends
     remarks: tuple[str, ...] = ()
+    bytes_to_all: int = 0  # to every client in every round, to validate
+    bytes_once: int = 0  # to and from every client, in a first round in which none trains
+    trains: bool = True  # in any round
+    may_stop: bool = False  # before the last round
+    checkpoint_bytes: int = 0
+    descends_plainly: bool = False  # as `train_locally` does, by which its time is then estimated
+    server_samples: int = 0  # that the server trains on in all, counting repeats
+
+    def training_rounds(self, settings: Settings) -> int:
+        return settings.rounds - bool(self.bytes_once) if self.trains else 0
 
 
 def ceiling_of(demands: tuple[Demand, ...], settings: Settings, classes: int) -> Ceiling:

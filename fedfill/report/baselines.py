@@ -8,6 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from fedfill.base.errors import InputError
+from fedfill.report.alone import as_baseline
 from fedfill.report.overwriting import PAGE_MARK, refuse, require_ours
 from fedfill.report.page import render, write_private_report
 from fedfill.report.results import HEADLINE, Result
@@ -22,7 +23,8 @@ def write_comparison(run: str, baselines: Sequence[str], out: Path) -> list[Resu
     folders = [RunFolder.at(path) for path in (*baselines, run)]
     for folder in folders:
         require_intact(folder)
-    results = list(map(Result.read, folders))
+    *beside, subject = map(Result.read, folders)
+    results = [*map(as_baseline, beside), subject]
     names = Counter(result.name for result in results)
     results = [
         replace(each, name=f"{each.name} ({place})") if names[each.name] > 1 else each
@@ -33,14 +35,15 @@ def write_comparison(run: str, baselines: Sequence[str], out: Path) -> list[Resu
         raise InputError(f"{', '.join(others)} had other data than {run}, so cannot be compared.")
 
     _require_room(target := Store.at(out))
-    write_private_report(results[-1])
+    write_private_report(results[-1], results[:-1])
     target.write(REPORT_FILE, render(results[-1], results[:-1]).encode())
     keys = (*HEADLINE, *(figure.key for each in results for figure in each.figures))
     metrics = {r.name: {key: r.summary[key] for key in keys if key in r.summary} for r in results}
     target.write("metrics.json", json.dumps(metrics, indent=1).encode())
-    curves = zip_longest(*(result.summary["accuracy_by_round"] for result in results))
+    plotted = [result for result in results if result.summary["accuracy_by_round"]]
+    curves = zip_longest(*(result.summary["accuracy_by_round"] for result in plotted))
     rows = ([number, *row] for number, row in enumerate(curves, start=1))
-    target.write("accuracy.csv", as_csv(["round", *(result.name for result in results)], rows))
+    target.write("accuracy.csv", as_csv(["round", *(result.name for result in plotted)], rows))
     target.remove(COPIES_FOLDER)
     for result in results:
         write_copy(result.folder, target / COPIES_FOLDER / result.name)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from fedfill.engine.presentation import percent
+from fedfill.report.alone import contests
 from fedfill.report.chart import accuracy_chart, as_svg
 from fedfill.report.costs import COSTS_FILE, cost_ledger, total
 from fedfill.report.progress_lines import round_notes
@@ -20,6 +21,7 @@ from fedfill.report.stories import read_stories
 from fedfill.runs.redaction import Redaction
 from fedfill.runs.run_folder import INSPECTION_FOLDER, REPORT_FILE, RunFolder
 from fedfill.runs.stints import read_stints
+from fedfill.settings.registry import ALONE
 from fedfill.settings.sharing import WITHHELD
 
 MAX_TABLE_SIDE = 100  # clients or classes; the JSON files have them all
@@ -35,21 +37,28 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters["percent"] = percent
-TEMPLATES.globals["WITHHELD"] = WITHHELD
+TEMPLATES.globals.update(WITHHELD=WITHHELD, ALONE=ALONE)
 
 
 def render(subject: Result, baselines: Sequence[Result]) -> str:
     """Without what the run's owner has not agreed to share."""
     redaction = Redaction.of(subject.folder)
     shared = Result.read(redaction.view(subject.folder))
-    return _render(replace(shared, name=subject.name), baselines, None)
+    return _render(replace(shared, name=subject.name), baselines, None, redaction.aliases)
 
 
-def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str] | None) -> str:
+def _render(
+    subject: Result,
+    baselines: Sequence[Result],
+    key: Mapping[str, str] | None,
+    alias: Callable[[str], str] = str,
+) -> str:
     """Only the private page has a `key` to the aliases."""
     folder = subject.folder
     settings, record, manifests = folder.settings(), folder.record(), folder.manifests()
-    curves = {each.name: each.summary["accuracy_by_round"] for each in (*baselines, subject)}
+    together = [each for each in baselines if not each.alone]
+    alone = next((each for each in baselines if each.alone), None)
+    curves = {each.name: each.summary["accuracy_by_round"] for each in (*together, subject)}
     holdings = folder.holdings()
     seconds: Counter[str] = Counter()
     for manifest in manifests:
@@ -59,8 +68,10 @@ def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str]
         summary=subject.summary,
         subject=subject,
         key=key,
-        baselines=baselines,
-        strongest=max(baselines, key=lambda result: result.summary["accuracy"] or 0, default=None),
+        baselines=list(baselines),
+        strongest=max(together, key=lambda result: result.summary["accuracy"] or 0, default=None),
+        alone=alone,
+        contests=contests(subject, alone, alias) if alone else [],
         chart=any(curve[1:] for curve in curves.values())
         and as_svg(accuracy_chart(curves, f"{subject.rounds_scored_on} accuracy")),
         stints=read_stints(folder),
@@ -73,11 +84,16 @@ def _render(subject: Result, baselines: Sequence[Result], key: Mapping[str, str]
         notes=subject.notes() + [note for each in manifests for note in round_notes(each)],
         seconds=seconds.most_common(),
         costs=total(cost_ledger(folder)),
-        stories=read_stories(folder) if "prompts_by_template" in subject.summary else None,
+        stories=read_stories(folder) if _has_prompts(subject) else None,
     )
     for each in subject.presentations:
         values |= each.view(folder)
     return _stacked([each.template for each in subject.presentations if each.template], values)
+
+
+def _has_prompts(result: Result) -> bool:
+    summary = result.summary
+    return bool(summary.get("prompts_by_template") or summary.get("prompts_by_model"))
 
 
 def _stacked(templates: Sequence[Path], values: dict[str, Any]) -> str:
@@ -102,7 +118,7 @@ def write_report(folder: RunFolder) -> None:
     folder.write(REPORT_FILE, render(result, []).encode())
 
 
-def write_private_report(result: Result) -> None:
+def write_private_report(result: Result, baselines: Sequence[Result] = ()) -> None:
     """The whole page, for the owner, if the one for others leaves out any captions or names."""
     folder = result.folder
     redaction, settings = Redaction.of(folder), folder.settings()
@@ -110,5 +126,5 @@ def write_private_report(result: Result) -> None:
     if not (redaction.aliases.by_name or (has_captions and not redaction.shared.captions)):
         folder.discard(PRIVATE_REPORT)
         return
-    folder.write(PRIVATE_REPORT, _render(result, [], redaction.aliases.by_name).encode())
+    folder.write(PRIVATE_REPORT, _render(result, baselines, redaction.aliases.by_name).encode())
     logger.info("With captions and names, for you alone: %s/%s", folder.url, PRIVATE_REPORT)

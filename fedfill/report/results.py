@@ -36,6 +36,12 @@ class Result:
         return self.summary["scored_on"]
 
     @property
+    def alone(self) -> bool:
+        """Whether each client kept a whole model to itself."""
+        settings = self.settings
+        return settings.reads("training.own_layers") and settings.training.own_layers == "all"
+
+    @property
     def rounds_scored_on(self) -> str:
         """What `accuracy_by_round` is of. Sites score their test images only once, at the end."""
         if not method_of(self.settings).serves_weights:

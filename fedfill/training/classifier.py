@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from fedfill.base.errors import InputError
 from fedfill.base.seeds import derive_seed
-from fedfill.data.feature_cache import cached_features
+from fedfill.data.feature_cache import cached_features, count_missing
 from fedfill.data.pixel_view import AnyPixels, Rows
 from fedfill.settings.schema import Settings
 from fedfill.settings.speed import SpeedSettings
@@ -135,6 +135,10 @@ class Classifier:
         return torch.from_numpy(
             cached_features(key, pixels, width, lambda p: own()._embed(p).numpy())
         )
+
+    def unembedded(self, pixels: AnyPixels) -> int:
+        """How many of them `features` would have to compute."""
+        return count_missing(key, pixels) if (key := self._cache_key()) else len(pixels)
 
     def _cache_key(self) -> str | None:
         if not (self.caches and self.backbone and self.backbone.is_as_published(self.network)):

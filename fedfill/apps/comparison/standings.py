@@ -73,10 +73,6 @@ class Comparison(BaseModel):
 @dataclass(frozen=True)
 class Finished(Result):
     @property
-    def alone(self) -> bool:
-        return self.settings.training.own_layers == "all"
-
-    @property
     def role(self) -> Role:
         if not method_of(self.settings).serves_weights:
             return "prompts"

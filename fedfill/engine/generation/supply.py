@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from fedfill.base.model_files import deferrable
 from fedfill.engine.generation.spending import spending_before
 from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded
@@ -20,12 +21,18 @@ from fedfill.synthesis.prompts.writing import Answer, Caption, Prompting, Prompt
 
 def prepare(run: Loaded) -> dict[str, str]:
     """Load every model now, so that a missing one stops the run before round 1."""
-    settings, backends = run.settings, run.backends
+    settings, backends, generator = run.settings, run.backends, None
     if settings.reads("prompts.writer"):
-        _ = backends.writer  # first, as a missing key is the quickest fault to find
-    generator = backends.generator.origin.revision
+        with deferrable():
+            _ = backends.writer  # first, as a missing key is the quickest fault to find
+    with deferrable():
+        generator = backends.generator.origin.revision
     if settings.wants_captions and not settings.sites.exchange:
-        _ = backends.scorer if settings.privacy.captions_epsilon else backends.captioner
+        with deferrable():
+            _ = backends.scorer if settings.privacy.captions_epsilon else backends.captioner
+        if not settings.privacy.captions_epsilon:
+            with deferrable():
+                _ = backends.caption_filter
     return {"generator": generator or ""}
 
 

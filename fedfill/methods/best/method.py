@@ -23,6 +23,7 @@ from fedfill.methods.frozen.messages import Pooled
 from fedfill.methods.frozen.records import latest
 from fedfill.methods.frozen.steps import Evidence
 from fedfill.methods.gpt_fl.method import GptFl
+from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.modalities.run_data import RunData
 from fedfill.settings.federation import StoppingSettings
 
@@ -30,10 +31,13 @@ from fedfill.settings.federation import StoppingSettings
 class Best(GptFl):
     presentation = PRESENTATION
 
-    # On a backbone, where `Frozen` is among the bases too, and calls the first two.
+    # On a backbone, where `Frozen` is among the bases too, and calls the first three.
 
     def fill(self, r: Round, pooled: Handle[Pooled | None]) -> Handle[Pooled | None]:
         return filling.fill(r, pooled) if self.settings.generates else pooled
+
+    def fills(self, run: Loaded) -> bool:
+        return bool(self.images(run))
 
     def weigh(self, r: Round, evidence: Handle[Evidence | None]) -> Handle[Evidence | None]:
         return r.step(weighing.weigh, evidence)
@@ -87,11 +91,18 @@ class Best(GptFl):
 
     def forecast(self, run: Loaded) -> Forecast:
         forecast = super().forecast(run)
+        size = sum(each.nbytes for each in run.classifier.weights().values())
+        if self._trains_on:
+            return training_on.forecast(run, replace(forecast, bytes_to_all=size))
         if not self._rehearses:
             return forecast
-        more = 2 * sum(each.nbytes for each in run.classifier.weights().values()) / 1e6
-        remark = f"Each client that judges the rehearsals gets {more:,.1f} MB more a round."
-        return replace(forecast, remarks=(*forecast.remarks, remark))
+        remark = (
+            f"Each client that judges the rehearsals gets {2 * size / 1e6:,.1f} MB more a round."
+        )
+        steps = self.settings.rounds * self.settings.section(RehearsalSettings).steps
+        rehearsed = steps * self.settings.section(WarmStartSettings).batch_size
+        trained = forecast.server_samples + rehearsed
+        return replace(forecast, remarks=(*forecast.remarks, remark), server_samples=trained)
 
     def stacks(self, data: RunData[Any], cohort: Sequence[str]) -> Stacks:
         mixes_in = self.settings.section(RehearsalSettings).client_images

@@ -1,8 +1,10 @@
 """Training on from a solved head, only where clients' validation data could show a gain."""
 
 import math
+from dataclasses import replace
 
-from fedfill.engine.run import Run
+from fedfill.engine.forecast import Forecast
+from fedfill.engine.run import Loaded, Run
 from fedfill.engine.stopping import best_round
 from fedfill.methods.frozen.records import Solved
 from fedfill.runs.records import RoundRecord
@@ -43,6 +45,19 @@ def stopping(run: Run) -> StoppingSettings:
     errors, seen = _errors(first) if first else (0, 0)
     least = max(own.min_gain, math.sqrt(errors) / (seen + 1))
     return StoppingSettings(patience=own.patience or PATIENCE, min_gain=least)
+
+
+def forecast(run: Loaded, whole: Forecast) -> Forecast:
+    """Real sites' counts are not known beforehand."""
+    by_class = zip(*(each.train for each in run.data.holdings().values()), strict=True)
+    if min(map(sum, by_class), default=LEAST_SAMPLES) < LEAST_SAMPLES:
+        remark = f"No training follows, as a class has under {LEAST_SAMPLES} real samples."
+        return replace(whole, trains=False, remarks=(*whole.remarks, remark))
+    remark = (
+        "Training follows only if validation data could show a gain, and ends after"
+        f" {run.settings.stopping.patience or PATIENCE} rounds without one."
+    )
+    return replace(whole, may_stop=True, remarks=(*whole.remarks, remark))
 
 
 def _solving_round(run: Run) -> RoundRecord | None:

@@ -84,9 +84,19 @@ class FedAvg(Method[GlobalState]):
         return {"model's code": digest_of_code("model.code", code)} if code else {}
 
     def forecast(self, run: Loaded) -> Forecast:
-        weights, names = run.classifier.weights(), run.classifier.parameter_names()
-        controls = [weights[name] for name in names if self.settings.training.control]
-        return Forecast(2 * sum(each.nbytes for each in (*weights.values(), *controls)))
+        settings, weights = self.settings, run.classifier.weights()
+        training, server, patience = settings.training, settings.server, settings.stopping.patience
+        whole = sum(each.nbytes for each in weights.values())
+        learned = sum(weights[name].nbytes for name in run.classifier.parameter_names())
+        moments = bool(server.momentum) if server.optimiser == "sgd" else 2
+        drifts = bool(training.control or training.dynamic)
+        return Forecast(
+            bytes_each=2 * (whole + learned * bool(training.control)),
+            bytes_to_all=whole if settings.sites.exchange or patience else 0,
+            may_stop=bool(patience),
+            checkpoint_bytes=whole * (1 + settings.tuning.enabled) + learned * (moments + drifts),
+            descends_plainly=True,
+        )
 
     def stacks(self, data: RunData[Any], cohort: Sequence[str]) -> Stacks:
         return stacking.stacks(self.settings, data, cohort)

@@ -69,7 +69,8 @@ class FedMgp(Method[State]):
     def forecast(self, run: Loaded) -> Forecast:
         """The first groups go down, and the slots twice down and once up."""
         group = sum(each[0].nbytes for each in run.classifier.weights().values())
-        return Forecast(group * (self._own.groups + 3 * self._own.slots))
+        own = self._own
+        return Forecast(group * (own.groups + 3 * own.slots), checkpoint_bytes=group * own.groups)
 
     @property
     def _own(self) -> FedMgpSettings:

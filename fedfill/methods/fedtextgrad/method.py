@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedfill.base.errors import InputError
+from fedfill.base.model_files import deferrable
 from fedfill.engine.client import AnyOp, Client
 from fedfill.engine.forecast import Forecast
 from fedfill.engine.generation.spending import spending_by_round
@@ -47,8 +48,12 @@ class FedTextGrad(Method[State]):
         return self.state, self._own.merge == "none"
 
     def prepare(self, run: Loaded) -> dict[str, str]:
-        solver, _ = language_models(self.settings, run.backends)
-        meter_of(self.settings)
+        if critic := self._own.critic_model:
+            with deferrable():
+                run.backends.language_model(critic)
+        with deferrable():
+            meter_of(self.settings)
+        solver = run.backends.language_model(self.settings.prompts.model)
         if not fits(State.first(self._own).initial, solver, self._own):
             raise InputError(
                 "fedtextgrad.prompt is over fedtextgrad.max_prompt_tokens, or with answer_tokens"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from fedfill.base.model_files import deferrable
 from fedfill.engine.client import AnyOp
 from fedfill.engine.forecast import Demand, Forecast
 from fedfill.engine.generation import captions, supply
@@ -50,7 +51,8 @@ class Flick(FedAvg):
     def prepare(self, run: Loaded) -> dict[str, str]:
         digests = super().prepare(run) | supply.prepare(run)
         if self.settings.section(FlickSettings).retrieve:
-            _ = run.backends.embedder
+            with deferrable():
+                _ = run.backends.embedder
         return digests
 
     def forecast(self, run: Loaded) -> Forecast:

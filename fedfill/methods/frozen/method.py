@@ -68,10 +68,16 @@ class Frozen(FedAvg):
         return super().prepare(run)
 
     def forecast(self, run: Loaded) -> Forecast:
+        """Sums go up, and come down pooled in double precision, with any synthetic ones."""
         later = super().forecast(run)
-        remark = f"Every client sends {_bytes_of_sums(run) / 1e6:,.1f} MB of sums, once."
-        each = later.bytes_each if descends(self.settings) else 0
-        return replace(later, bytes_each=each, remarks=(remark, *later.remarks))
+        once = _bytes_of_sums(run) * (
+            1 + (1 if len(run.data.clients) == 1 else 2) + self.fills(run)
+        )
+        return replace(later, bytes_once=once, trains=descends(self.settings))
+
+    def fills(self, run: Loaded) -> bool:
+        """Whether `fill` would add any."""
+        return False
 
 
 def _bytes_of_sums(run: Loaded) -> int:

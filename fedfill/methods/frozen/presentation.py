@@ -21,6 +21,8 @@ class Solving(Presentation):
         solution = Solved(**summary).solution
         if not (contests := tested or (solution and solution.by_client)):
             return []
+        if solution and len(solution.by_client) == 1:  # alone is then together
+            return []
         data = "on their own test data" if tested else "in cross-validation"
         worse = sum(each.is_clearly_worse for each in contests.values())
         return [

@@ -58,4 +58,5 @@ class GptFl(FedAvg):
         prompts = own.prompts_per_class * gpt_fl.writes(self.settings)
         first = Demand(1, images, prompts, steps.MOST_CAPTIONS * own.captions)
         later = (replace(each, occasions=each.occasions - 1) for each in others.demands)
-        return replace(others, demands=(first, *later))
+        trained = own.steps * own.batch_size * gpt_fl.descends(self.settings)
+        return replace(others, demands=(first, *later), server_samples=trained)

@@ -62,11 +62,15 @@ class Voices:
         return np.concatenate([[], *parts])[:, None].astype(np.float32), rate
 
 
+def file_on_hub(voice: str) -> str:
+    locale, speaker, quality = voice.split("-")
+    return f"{locale.partition('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"
+
+
 def _model_file(voice: str) -> Path:
     if voice.endswith(".onnx"):
         return Path(voice)
-    locale, speaker, quality = voice.split("-")
-    file = f"{locale.partition('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"
+    file = file_on_hub(voice)
     hf_hub_download(VOICES, f"{file}.json")
     return Path(hf_hub_download(VOICES, file))
 
