@@ -151,7 +151,7 @@ def _show_split(run: "Loaded") -> int:
     )
     cut = len(holdings) > MAX_ROWS or len(names) > MAX_COLUMNS
     say(
-        f"{len(holdings)} clients, {len(names)} classes, "
+        f"{len(holdings)} client{'s' * (len(holdings) != 1)}, {len(names)} classes, "
         f"{len(run.data.test or ())} test {_noun(run)}s."
         + (f" The table stops at {MAX_ROWS} clients and {MAX_COLUMNS} classes." if cut else "")
     )

@@ -10,6 +10,7 @@ from fedfill.data.disk_cache import cache_folder
 from fedfill.engine import footprint
 from fedfill.engine.downloads import Download
 from fedfill.engine.forecast import Forecast
+from fedfill.engine.method import presentations
 from fedfill.engine.run import Loaded
 from fedfill.settings import Settings
 from fedfill_cli.terminal import say
@@ -63,15 +64,16 @@ def show_time(run: Loaded, forecast: Forecast, noun: str) -> None:
         say(f"  The server's training on synthetic {noun}s: {_span(found.server)}.")
     if rounds := forecast.training_rounds(settings):
         most, each = "at most " * forecast.may_stop, _span(found.each_round)
-        say(
-            f"  Training for {most}{rounds} rounds, of {each} each: {_span(rounds * found.each_round)}."
-        )
+        total = _span(rounds * found.each_round)
+        say(f"  Training for {most}{rounds} rounds, of {each} each: {total}.")
+    adds_steps = any(each.fine_tuning_steps for each in presentations(settings))
     untimed = {
         "loading": True,
         f"making synthetic {noun}s": forecast.demands,
+        "a method's further steps": adds_steps and not forecast.bytes_once,
         "clipping each gradient for privacy": rounds and settings.privacy.weights_epsilon,
     }
-    say(f"  Not counted: {', '.join(filter(untimed.get, untimed))}, and writing the results.")
+    say(f"  Not counted: {', '.join(filter(untimed.get, untimed))} and writing the results.")
 
 
 def show_disk(run: Loaded, forecast: Forecast) -> None:

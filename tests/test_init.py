@@ -1,5 +1,6 @@
 """`fedfill init` writes a project that suits the data and the machine."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,9 +56,11 @@ def test_sites_become_the_clients_and_a_relative_path_stays_relative(init, tmp_p
     frozen = resolve(["frozen"], PARAMS)
     assert (frozen.rounds, frozen.model.name) == (1, best.model.name)
     assert best.model == resolve(["images"]).model
-    planned = call("dvc", "repro", "--dry")
-    stages = [line.split("'")[1] for line in planned.splitlines() if line.startswith("Running")]
-    assert stages == ["train-frozen", "train-best", "report"]
+    assert list(json.loads(call("dvc", "status", "--json"))) == [
+        "train-frozen",
+        "train-best",
+        "report",
+    ]
 
 
 def test_each_stage_watches_what_it_reads_and_flick_runs_once_it_can_draw(init, digits_file):

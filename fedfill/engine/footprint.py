@@ -43,7 +43,8 @@ def duration(run: Loaded, forecast: Forecast) -> Duration:
     model, settings, parts = run.classifier, run.settings, _parts(run)
     own = sorted((each.train for each in run.data.clients.values()), key=len, reverse=True)
     batch = own[0][np.arange(min(BATCH, len(own[0])))]
-    live = replace(model.with_weights(model.weights()), caches=False)
+    uncompiled = model.speed.model_copy(update={"compile": False})  # compiling takes minutes
+    live = replace(model.with_weights(model.weights()), caches=False, speed=uncompiled)
     scoring = _seconds_each(lambda some: live.logits(some.pixels), batch)
     found = Duration()
     if model.backbone:
@@ -52,9 +53,12 @@ def duration(run: Loaded, forecast: Forecast) -> Duration:
     if not forecast.training_rounds(settings):
         return found
     once = settings.training.model_copy(update={"epochs": 1})
-    training = _seconds_each(
-        lambda some: train_locally(live, some.pixels, some.labels, once, settings.tuning, 0), batch
-    )
+
+    def train(some: Dataset) -> float:
+        train_locally(live, some.pixels, some.labels, once, settings.tuning, seed=0)
+        return next(live.network.parameters()).sum().item()  # which waits for a GPU
+
+    training = _seconds_each(train, batch)
     trained = settings.training.epochs * sum(map(len, own[: settings.clients.per_round]))
     validated = sum(len(each.validation) for each in run.data.clients.values())
     scored = len(run.data.test or ()) + validated * bool(forecast.bytes_to_all)

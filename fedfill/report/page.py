@@ -92,8 +92,8 @@ def _render(
 
 
 def _has_prompts(result: Result) -> bool:
-    summary = result.summary
-    return bool(summary.get("prompts_by_template") or summary.get("prompts_by_model"))
+    counts = ("prompts_by_template", "prompts_by_model", "images_generated")
+    return "prompts_by_template" in result.summary and any(map(result.summary.get, counts))
 
 
 def _stacked(templates: Sequence[Path], values: dict[str, Any]) -> str:
