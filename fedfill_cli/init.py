@@ -47,8 +47,8 @@ def init(
     if train:
         data = DataSettings(train=str(train), test=test and str(test), upper_folders=upper_folders)
         plan = plan_for(data, _endpoint(endpoint, endpoint_model))
-    seen_train, seen_test = (path and _as_seen_from(folder, path) for path in (train, test))
-    files = project_files(seen_train, seen_test, plan)
+    own, tested = (_as_seen_from(folder, path) if path else None for path in (train, test))
+    files = project_files(own, tested, plan)
     if taken := [name for name in files if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was changed.")
 

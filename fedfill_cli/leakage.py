@@ -6,8 +6,10 @@ from typing import Annotated
 
 from typer import Option
 
+from fedfill.base.errors import InputError
 from fedfill.settings import resolve
 from fedfill.settings.layers import DEFAULT_FILE
+from fedfill.settings.registry import DEFAULT
 from fedfill_cli.options import AsJson, Assignments, Params, Presets
 from fedfill_cli.terminal import say
 
@@ -22,8 +24,10 @@ def leakage(
     as_json: AsJson = False,
 ) -> None:
     """At a site, draw from its captions and measure what they give away. Nothing is sent."""
-    presets = presets or ([] if params or DEFAULT_FILE.exists() else ["images"])
+    presets = presets or ([] if params or DEFAULT_FILE.exists() else ["images", DEFAULT])
     settings = resolve(presets, params, [f"data.train={data}", *(assignments or ())])
+    if not settings.generator.exists:
+        raise InputError("This draws from captions, so it needs a generator. Set generator.model.")
 
     from fedfill.apps.leakage.audit import audit
     from fedfill.report.overwriting import require_ours

@@ -26,7 +26,9 @@ def as_baseline(result: Result) -> Result:
         return result
     own = result.summary.get("own_models") or {"accuracy": None, "by_domain": {}}
     by_domain = own["by_domain"].values()
-    scores = dict.fromkeys(("balanced_accuracy", "auroc")) | {
+    scores = {
+        "balanced_accuracy": None,
+        "auroc": None,
         "accuracy": own["accuracy"],
         "mean_domain_accuracy": fmean(by_domain) if by_domain else None,
         "accuracy_by_round": [],
