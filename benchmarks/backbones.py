@@ -18,6 +18,8 @@ from fedfill.modalities.registry import IMAGE
 from fedfill_cli.terminal import say
 
 RARE_CLASSES = 3
+DIGITS = "demo:digits"
+SCORES = ("accuracy", "validation_accuracy")
 SITES = ("clients.partition=natural",)
 FIVE_SITES = ("clients.partition=iid", "clients.count=5")
 
@@ -41,6 +43,7 @@ CASES = {
     "shuffled": Case("cifar10", "shuffled", FIVE_SITES, (5, 5)),
     "noise": Case("cifar10", "noise"),
     "speech": Case("fsdd", task="spoken-digits"),
+    "digits": Case(DIGITS, settings=("model.image_size=56",)),
 }
 
 
@@ -58,6 +61,8 @@ def thinned(entries: list[Entry], most: tuple[int | None, int | None], seed: int
 def assignments(case: Case, data: Path, seed: int) -> list[str]:
     folder, home = data.resolve() / case.data, HOME.resolve() / "backbones"
     source, chosen = folder / "train.parquet", [*case.settings, f"seed={seed}"]
+    if case.data == DIGITS:
+        return [f"data.train={DIGITS}", *chosen]
     if case.most != (None, None):
         entries = list_entries(str(source), IMAGE)
         names = ", ".join(f"{label}: null" for label in sorted({e.label for e in entries}))
@@ -98,7 +103,9 @@ def main(
 def _described(summaries: Sequence[dict[str, Any]]) -> str:
     findings = [each["synthetic"]["finding"] for each in summaries if each.get("synthetic")]
     drawn = [f"drew {summaries[0]['images_generated']:,}"] if findings else []
-    return "; ".join([spread([each["accuracy"] for each in summaries]), *drawn, *findings])
+    tested, validated = ([each[key] for each in summaries] for key in SCORES)
+    kept = f"kept round {', '.join(str(each['model_round']) for each in summaries)}"
+    return "; ".join([spread(tested), f"validation {spread(validated)}", kept, *drawn, *findings])
 
 
 if __name__ == "__main__":

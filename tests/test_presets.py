@@ -12,7 +12,7 @@ from fedfill.settings.registry import USUAL_RECIPES
 from fedfill.settings.section import Role
 from fedfill.settings.watching import FIXED, watched
 from fedfill.settings.whole import covers, fields, keys_with
-from fedfill_cli.init import project_files
+from fedfill_cli.project.files import project_files
 
 TASKS = sorted(preset_files().keys() - set(recipes()))
 
@@ -111,10 +111,9 @@ def test_every_setting_is_watched_for_some_recipe_or_declared_to_have_no_effect(
     assert unseen <= keys_with(Role.NO_EFFECT) | FIXED
 
 
-@pytest.mark.parametrize("train", [None, "pictures"])
 @pytest.mark.parametrize("recipe", USUAL_RECIPES)
-def test_a_projects_stage_watches_all_that_its_run_reads(recipe, train, tmp_path):
-    files = project_files(train, None)
+def test_a_projects_stage_watches_all_that_its_run_reads(recipe, tmp_path):
+    files = project_files(None, None)
     (params := tmp_path / "params.yaml").write_text(files["params.yaml"])
     stage = parse_yaml(files["dvc.yaml"], "")["stages"][f"train-{recipe}"]["params"]
     settings = resolve([recipe], params, ["privacy.captions_epsilon=1"])

@@ -58,7 +58,8 @@ def tried(data: Dataset, pooled: Sums) -> Dataset:
     draws = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) / 2**32 for name in names]
     rarest = np.full(len(names), np.inf)
     np.minimum.at(rarest, groups, pooled.counts.numpy()[data.labels])
-    return data[((draws * rarest < MOST_TRIED) & (np.bincount(groups) <= MOST_TRIED))[groups]]
+    is_tried = (np.array(draws) * rarest < MOST_TRIED) & (np.bincount(groups) <= MOST_TRIED)
+    return data[is_tried[groups]]
 
 
 def try_heads(classifier: Classifier, data: Dataset, pooled: Pooled) -> Trials:
