@@ -1,5 +1,6 @@
 """The command's entry point, and how failures end."""
 
+import gc
 import sys
 
 import typer
@@ -112,3 +113,5 @@ def main() -> None:
     except OSError as error:
         terminal.complain(str(error), "Once that is mended, the same command goes on from here.")
         sys.exit(SYSTEM_FAILURE)
+    finally:
+        gc.freeze()  # a daemon thread that collects a tensor while Python exits aborts the process

@@ -126,18 +126,18 @@ def test_the_interval_is_that_of_a_paired_t_test():
 
 
 @pytest.mark.parametrize(
-    ("gains", "set_aside", "words"),
+    ("gains", "facts", "words"),
     [
-        ([0.05, 0.06, 0.055], 0, "Synthetic data helped"),
-        ([0.05, -0.02, 0.09], 0, "no clear difference"),
-        ([-0.05, -0.06, -0.055], 0, "did not pay"),
-        ([0.3], 0, "One seed cannot tell"),
-        ([0, 0], 2, "useless"),
+        ([0.05, 0.06, 0.055], {}, "Synthetic data helped"),
+        ([0.05, -0.02, 0.09], {}, "no clear difference"),
+        ([-0.05, -0.06, -0.055], {}, "did not pay"),
+        ([0.3], {}, "One seed cannot tell"),
+        ([0, 0], {"set_aside": 2}, "useless"),
+        ([0.05, 0.06, 0.055], {"images_generated": 0}, "no synthetic data drawn"),
     ],
 )
-def test_the_verdict_claims_no_more_than_the_seeds_show(gains, set_aside, words):
+def test_the_verdict_claims_no_more_than_the_seeds_show(gains, facts, words):
     gain = Difference.of(gains, [0] * len(gains))
-    standing = Standing.model_construct(
-        recipe="best", accuracy=Spread.of(gains), gain=gain, set_aside=set_aside
-    )
+    facts = {"set_aside": 0, "images_generated": 100} | facts
+    standing = Standing.model_construct(recipe="best", accuracy=Spread.of(gains), gain=gain, **facts)
     assert words in verdict_on(standing, "tuned")

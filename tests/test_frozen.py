@@ -22,6 +22,7 @@ from fedfill.settings import resolve
 from fedfill.training.classifier import Classifier
 from tests.consortium import OVER_SITES
 from tests.helpers import SITES, answering, untrained, weights_of
+from tests.service import Service
 
 CPU = torch.device("cpu")
 DINOV2 = ("model.name=facebook/dinov2-small", "model.image_size=42", "history.enabled=false")
@@ -233,3 +234,18 @@ def test_best_undoes_training_that_brings_no_gain(solved, train, tmp_path, monke
     summary = train(tmp_path / "run", *changes, *harmful, recipe="best")
     assert (summary["rounds"], summary["model_round"]) == (2, 1)
     torch.testing.assert_close(head(tmp_path / "run"), head(solved))
+
+
+def test_each_scheduled_run_solves_anew_on_the_data_of_its_day(
+    prefect_api, small, digits, tmp_path
+):
+    out, data = tmp_path / "run", table(digits[::2], tmp_path / "growing.parquet")
+    own = [*DINOV2[:2], f"data.train={data}", "clients.partition=natural"]
+    served = Service(out, ["frozen"], [*small, *own, "data.validation_fraction=0.3"])
+    assert served.run().name == "Promoted"
+    torch.testing.assert_close(head(out / "promoted"), head(out / "model"))
+
+    table(digits, data)
+    assert served.run().is_completed()
+    first, second = (m.details["solution"]["by_class"] for m in RunFolder(out).manifests())
+    assert all(second[name] > first[name] for name in first)

@@ -63,7 +63,8 @@ def _separation(sums: Sums) -> float:
     classes, scatter = int(sums.counts.count_nonzero()), sums.scatter()
     if classes < 2 or not sums.freedom:
         return math.inf  # too few to tell
-    between = sums.counts @ (sums.means - sums.features.sum(0) / sums.count).square().sum(1)
+    distances = (sums.means - sums.features.sum(0) / sums.count).square().sum(1)
+    between = (sums.counts * distances).sum()
     within = scatter.trace().clamp(min=1e-9)
     independent = (within**2 / scatter.square().sum().clamp(min=1e-18)).clamp(min=1)
     ratio = between / (classes - 1) / (within / sums.freedom)
