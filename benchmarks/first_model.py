@@ -47,7 +47,7 @@ def only_embed(home: Path) -> None:
     files = [file for part in PARTS for file in (home / part).rglob("*.jpg")]
     for start in range(0, len(files), BATCH_SIZE):
         images = [Image.open(f).convert("RGB").resize(size) for f in files[start:][:BATCH_SIZE]]
-        model(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255)
+        model(torch.from_numpy(np.array(images)).permute(0, 3, 1, 2) / 255)
 
 
 def solve(home: Path) -> None:

@@ -1,6 +1,5 @@
 """The command's entry point, and how failures end."""
 
-import gc
 import sys
 
 import typer
@@ -113,5 +112,3 @@ def main() -> None:
     except OSError as error:
         terminal.complain(str(error), "Once that is mended, the same command goes on from here.")
         sys.exit(SYSTEM_FAILURE)
-    finally:
-        gc.freeze()  # a daemon thread that collects a tensor while Python exits aborts the process

@@ -20,7 +20,7 @@ from prefect.exceptions import Abort
 from prefect.states import Cancelled, Crashed
 
 from fedfill.base import incidents
-from fedfill.base.cancellation import Cancellation, CancelledRunError
+from fedfill.base.cancellation import CancelledRunError
 from fedfill.engine.run import Run
 from fedfill.runs.run_folder import RunFolder
 from flows.connection import is_temporary
@@ -57,7 +57,7 @@ def overseen(run: Run) -> Iterator[None]:
     own, ended = UUID(runtime.flow_run.id), threading.Event()
     close_dead_runs(run.folder, but=own)
     if not is_temporary():  # else nobody could cancel it there
-        watch = partial(copy_context().run, _watch, run.cancellation, own, ended)
+        watch = partial(copy_context().run, _watch, run, own, ended)
         threading.Thread(target=watch, daemon=True).start()
     try:
         yield
@@ -70,13 +70,13 @@ def overseen(run: Run) -> Iterator[None]:
         ended.set()
 
 
-def _watch(cancellation: Cancellation, own: UUID, ended: threading.Event) -> None:
+def _watch(run: Run, own: UUID, ended: threading.Event) -> None:
     answered, down = time.monotonic(), False
     with settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}):
         while not ended.wait(LOOK_SECONDS):
             try:
                 if _cancelled(own):
-                    cancellation.set()
+                    run.cancellation.set()
                     return
             except httpx.HTTPError:
                 down = True

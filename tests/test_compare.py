@@ -139,5 +139,7 @@ def test_the_interval_is_that_of_a_paired_t_test():
 def test_the_verdict_claims_no_more_than_the_seeds_show(gains, facts, words):
     gain = Difference.of(gains, [0] * len(gains))
     facts = {"set_aside": 0, "images_generated": 100} | facts
-    standing = Standing.model_construct(recipe="best", accuracy=Spread.of(gains), gain=gain, **facts)
+    standing = Standing.model_construct(
+        recipe="best", accuracy=Spread.of(gains), gain=gain, **facts
+    )
     assert words in verdict_on(standing, "tuned")

@@ -1,7 +1,10 @@
 """A run folder on S3 does all that a local one does."""
 
+import gc
 import json
 import threading
+import weakref
+from contextvars import Context, ContextVar
 
 import dvc.api
 import pytest
@@ -107,3 +110,15 @@ def test_a_wrong_address_or_key_is_named(s3, monkeypatch):
         Store("s3://pools/run", connection.S3(key="wrong", secret="wrong")).names()
     with pytest.raises(InputError, match="s3://BUCKET/FOLDER"):
         RunFolder.at("s3://pools")
+
+
+def test_a_connection_keeps_nothing_of_the_flow_that_opened_it(s3):
+    def in_a_flow():
+        ContextVar("run").set(held := threading.Event())
+        assert fresh.request(fresh.get, "pools/ready", most_bytes=None) == b"yes"
+        return weakref.ref(held)
+
+    fresh = connection.S3(skip_instance_cache=True)
+    held = Context().run(in_a_flow)
+    gc.collect()
+    assert held() is None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any, TypeVar
 
 from fsspec.asyn import sync
@@ -52,10 +53,13 @@ class S3:
             wait=wait_exponential(0.1, max=3),
             reraise=True,
         )
+        # A connection keeps the context that opened it, and so a flow's tensors. Were it to free
+        # them as Python exits, the process would abort.
+        apart = Context().run
         try:
             if not self._has_answered:
-                hosts.approach("The S3 server", self.files.s3.meta.endpoint_url)
-            result = patiently(action, path, **options)
+                hosts.approach("The S3 server", apart(self.files.connect).meta.endpoint_url)
+            result = apart(patiently, action, path, **options)
         except (FileNotFoundError, FileExistsError):
             self._answered(started, patiently.statistics["attempt_number"])
             raise
