@@ -59,7 +59,7 @@ class S3:
         try:
             if not self._has_answered:
                 hosts.approach("The S3 server", apart(self.files.connect).meta.endpoint_url)
-            result = apart(patiently, action, path, **options)
+            result = apart(lambda: patiently(action, path, **options))
         except (FileNotFoundError, FileExistsError):
             self._answered(started, patiently.statistics["attempt_number"])
             raise
