@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Augment = Callable[["Tensor"], "Tensor"]
 
+FIRST_BYTES = 132  # as far as DICOM's signature
+SIDECARS = {".csv", ".json", ".txt", ".xml"}  # often one for each sample, so not worth opening
+
 
 class Medium(Protocol):
     """A modality at one size. It is a frozen value, whose `str` names its cached arrays."""
@@ -74,10 +77,18 @@ class Modality:
     medium: Callable[[Settings], Medium | None]
     picture: Callable[[bytes], Image.Image]  # what people are shown
     other_columns: tuple[str, ...] = ()
-    recognises: Callable[[File], bool] = lambda _: False  # a file that lacks its suffix
+    recognises: Callable[[bytes], bool] = lambda _: False  # by a file's first bytes
 
     def holds(self, file: File) -> bool:
-        return file.suffix in self.suffixes or self.recognises(file)
+        """By its suffix, or else by its first bytes, which on S3 cost a request."""
+        if file.suffix in self.suffixes:
+            return True
+        if file.suffix in SIDECARS or file.stem.upper() == "DICOMDIR":
+            return False
+        try:
+            return self.recognises(file.start(FIRST_BYTES))
+        except OSError:  # one that a scanner may have named is listed among the unreadable
+            return not file.suffix[1:].isalpha()
 
     @property
     def hub_metadata(self) -> dict[str, str]:

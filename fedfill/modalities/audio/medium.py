@@ -68,10 +68,11 @@ class Clips:
 AUDIO = Modality(
     name="audio",
     noun="clip",
-    formats="WAV, FLAC or OGG",
+    formats="WAV, FLAC, OGG, MP3 or AIFF",
     suffixes=waves.SUFFIXES,
     own_suffix=".wav",
     demos={"demo:speech": spoken_digits},
     medium=lambda settings: Clips(settings.audio),
     picture=lambda content: spectrograms.to_picture(waves.decode(content)),
+    recognises=lambda start: bool(waves.SIGNATURE.match(start)),
 )

@@ -14,7 +14,11 @@ MAX_SECONDS = 600
 MAX_VALUES = 64_000_000  # of all channels together
 RATES = range(1000, 384_001)
 SILENCE = 1e-4  # from the lowest sample to the highest: three steps at 16 bits
-SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus"}
+SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf"}
+SIGNATURE = re.compile(
+    rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|ID3[\x02-\x04]|caff\0|NIST_1A|riff\.\x91",
+    re.DOTALL,
+)
 UNKNOWN_LENGTH = 0x7FFF_0000  # a program that writes WAV into a pipe claims this size or more
 
 Wave = NDArray[np.float32]

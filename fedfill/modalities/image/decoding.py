@@ -1,20 +1,16 @@
 """One way from an image file to RGB pixels, for training, captioning and prediction alike."""
 
 import io
-import warnings
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedfill.data.entry import Content, UnreadableError, bytes_of
 from fedfill.data.pixel_view import Pixels
-from fedfill.modalities.image import dicom
+from fedfill.modalities.image import dicom, formats
 
 MAX_PIXELS = 64_000_000
 BACKGROUND = "white"
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF")
-SUFFIXES = {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
-SUFFIXES |= dicom.SUFFIXES
 
 
 def decode(content: Content) -> Image.Image:
@@ -23,9 +19,7 @@ def decode(content: Content) -> Image.Image:
     try:
         if dicom.is_dicom(content):
             return dicom.decode(content, MAX_PIXELS)
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(io.BytesIO(content), formats=FORMATS)
-        with opened:
+        with formats.opened(content) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return _to_rgb(ImageOps.exif_transpose(opened))
@@ -33,7 +27,7 @@ def decode(content: Content) -> Image.Image:
         raise UnreadableError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         raise UnreadableError("empty, or not an image") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         raise UnreadableError(str(error)) from None
 
 

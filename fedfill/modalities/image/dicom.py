@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,25 +14,16 @@ from PIL import Image
 
 from fedfill.base.errors import InputError
 from fedfill.data.entry import UnreadableError, patient_key
-from fedfill.data.files import File
 
 SUFFIXES = {".dcm", ".dicom", ".ima"}
-HEADER_BYTES = 132
+# Old files lack the preamble. They begin with one of the first tags of group 2 or 8.
+BARE = re.compile(rb"[\x02\x08]\0[\0\x01\x05\x06\x08\x12-\x16]\0([A-Z]{2}|[\x02-\xfe]\0\0\0)")
+IMPLICIT_VR, EXPLICIT_VR = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1"
 FAR = 1e12  # beyond any window
 
 
 def is_dicom(content: bytes) -> bool:
-    return content[128:HEADER_BYTES] == b"DICM"
-
-
-def is_unnamed_scan(file: File) -> bool:
-    """Scanners often name their files by a number alone."""
-    if (file.suffix and not file.suffix[1:].isdigit()) or file.stem.upper() == "DICOMDIR":
-        return False
-    try:
-        return is_dicom(file.start(HEADER_BYTES))
-    except OSError:
-        return True  # so that it is named among the unreadable
+    return content[128:132] == b"DICM" or bool(BARE.match(content))
 
 
 def decode(content: bytes, max_pixels: int) -> Image.Image:
@@ -86,7 +78,11 @@ def _reading(content: bytes, **options: Any) -> Iterator[Any]:
         raise InputError("DICOM files need pydicom: pip install 'fedfill[dicom]'.") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # they quote tags
-            yield pydicom.dcmread(io.BytesIO(content), **options)
+            scan = pydicom.dcmread(io.BytesIO(content), force=True, **options)
+            if "TransferSyntaxUID" not in scan.file_meta:
+                is_implicit = scan.original_encoding[0]
+                scan.file_meta.TransferSyntaxUID = IMPLICIT_VR if is_implicit else EXPLICIT_VR
+            yield scan
     except (UnreadableError, Image.DecompressionBombError):
         raise
     # pydicom and its decoders share no base class for this.

@@ -8,7 +8,7 @@ import numpy as np
 from fedfill.data.entry import Content, Entry
 from fedfill.data.modality import Augment, Modality, digest_of
 from fedfill.data.pixel_view import Pixels
-from fedfill.modalities.image import decoding, dicom
+from fedfill.modalities.image import decoding, dicom, formats
 from fedfill.settings.learning import Augmentation
 
 
@@ -54,12 +54,12 @@ def _demo() -> list[Entry]:
 IMAGE = Modality(
     name="image",
     noun="image",
-    formats="JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or DICOM",
-    suffixes=decoding.SUFFIXES,
+    formats=formats.NAMES,
+    suffixes=formats.SUFFIXES,
     own_suffix=".png",
     demos={"demo:digits": _demo},
     medium=lambda settings: Images(settings.model.image_size, settings.model.is_encoder),
     picture=decoding.decode,
     other_columns=("img",),
-    recognises=dicom.is_unnamed_scan,
+    recognises=formats.begins_an_image,
 )
