@@ -5,7 +5,7 @@ from fedfill.settings.section import Section, Text
 
 class CaptionRules(Section):
     deny: tuple[Text, ...] = ()
-    """Words and phrases. A caption with one is held back, whatever its case, accents or ending."""
+    """Hold back captions with one of these phrases, in any case or ending. A comma parts two."""
     no_numbers: bool = False
     """Hold back captions that have a digit."""
     no_names: bool = False

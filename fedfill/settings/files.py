@@ -2,30 +2,15 @@
 
 import io
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from fedfill.base.errors import InputError
 
-MAX_FILE_BYTES = 1_000_000
-
 Layer = dict[str, Any]
-
-
-def read_layer(path: Path) -> Layer:
-    if not path.is_file():
-        raise InputError(f"The settings file {path} does not exist.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is larger than the {MAX_FILE_BYTES:,} bytes allowed for settings."
-        )
-    layer = parse_yaml(path.read_bytes(), str(path)) or {}
-    if not isinstance(layer, dict):
-        raise InputError(f"{path} must hold `key: value` lines.")
-    return layer
 
 
 def merge(base: Layer, layer: Layer) -> Layer:
@@ -36,10 +21,14 @@ def merge(base: Layer, layer: Layer) -> Layer:
     return merged
 
 
-def parse_yaml(text: bytes | str, origin: str) -> Any:
+def parse_yaml(
+    text: bytes | str, origin: str, constructor: type[SafeConstructor] = SafeConstructor
+) -> Any:
+    # YAML 1.2, as in DVC: `1e-3` is a number and `no` is a word.
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = constructor
     try:
-        # YAML 1.2, as in DVC: `1e-3` is a number and `no` is a word.
-        return YAML(typ="safe", pure=True).load(text)
+        return reader.load(text)
     except YAMLError as error:
         raise InputError(f"{origin} is not valid YAML: {error}") from None
     except RecursionError:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fedfill.base.errors import InputError, bullets, suggest
-from fedfill.settings.files import Layer, flatten, merge, nested, parse_yaml, read_layer
+from fedfill.settings.files import Layer, flatten, merge
 from fedfill.settings.presets import (
     RECIPE,
     STEERING,
@@ -23,7 +23,8 @@ from fedfill.settings.presets import (
 from fedfill.settings.registry import PLAIN
 from fedfill.settings.schema import Settings
 from fedfill.settings.section import Role, Section
-from fedfill.settings.whole import base_of, fields, keys_with, schema
+from fedfill.settings.typed import read_assignment, read_layer
+from fedfill.settings.whole import base_of, fields, keys_with, schema, sections, spelt
 
 DEFAULT_FILE = Path("params.yaml")
 
@@ -42,7 +43,7 @@ def resolve(
         if not DEFAULT_FILE.exists():
             raise InputError("There is no params.yaml here. Try --preset demo, or `fedfill init`.")
         file = DEFAULT_FILE
-    own, last = read_layer(file) if file else {}, [*map(_assignment, assignments)]
+    own, last = read_layer(file) if file else {}, [*map(read_assignment, assignments)]
     if any("recipes" in layer for layer in last):
         raise InputError("recipes belongs in a file. With --set, name the setting itself.")
     if any("builds_on" in layer for layer in last):
@@ -61,7 +62,8 @@ def resolve(
 
 
 def layered(kind: type[Kind], file: Path | None, assignments: Sequence[str]) -> Kind:
-    return _stacked(kind, [read_layer(file) if file else {}, *map(_assignment, assignments)])
+    last = (read_assignment(each, kind) for each in assignments)
+    return _stacked(kind, [read_layer(file, kind) if file else {}, *last])
 
 
 def validate(values: Layer) -> Settings:
@@ -70,7 +72,7 @@ def validate(values: Layer) -> Settings:
 
 def warn_of_unread(settings: Settings, assignments: Sequence[str]) -> None:
     """Only of those on the command line, as a file may serve several recipes."""
-    named = [key for each in assignments for key in flatten(_assignment(each))]
+    named = [key for each in assignments for key in flatten(read_assignment(each))]
     known = (key for key in named if key in fields())
     if unread := [key for key in known if not settings.reads(key)]:
         logger.warning("This run of %s does not read %s.", settings.method, ", ".join(unread))
@@ -83,7 +85,7 @@ def identity_of(presets: Sequence[Preset]) -> Layer:
 
 
 def _require_honoured(presets: Sequence[Preset], file: Layer, settings: Settings) -> None:
-    file = file | ({"method": base_of(str(file["method"]))} if "method" in file else {})
+    file = file | ({"method": base_of(spelt(str(file["method"])))} if "method" in file else {})
     for key, value in identity_of(presets).items():
         if file.get(key, value) != value:
             raise InputError(
@@ -115,12 +117,6 @@ def _mind_idle_endpoint(settings: Settings, is_stored: bool) -> None:
 
 
 def _stacked(kind: type[Kind], layers: Sequence[Layer]) -> Kind:
-    # A section whose lines are all commented out changes nothing.
-    sections = _sections(kind)
-    layers = [
-        {key: value for key, value in layer.items() if value is not None or key not in sections}
-        for layer in layers
-    ]
     return _checked(kind, reduce(merge, layers, {}))
 
 
@@ -132,20 +128,6 @@ def _checked(kind: type[Kind], values: Layer) -> Kind:
         raise InputError(f"The settings are not valid:{bullets(problems)}") from None
 
 
-def _sections(kind: type[Section]) -> set[str]:
-    return {name.split(".")[0] for name in fields(kind) if "." in name}
-
-
-def _assignment(text: str) -> Layer:
-    key, equals, value = text.partition("=")
-    if not equals or not key:
-        raise InputError(f"--set takes KEY=VALUE, as in rounds=10, but got {text}.")
-    key = key.strip()
-    # Paths and templates may hold `:`, `#` or `{`, which YAML would give a meaning.
-    is_text = key in {*keys_with(Role.SOURCE), "prompts.template"} and value != "null"
-    return nested(key, value if is_text else parse_yaml(value, f"The value of --set {key}"))
-
-
 def _explain(problem: ErrorDetails, kind: type[Section]) -> str:
     """Values are left out on purpose: a key pasted into the wrong place must not be echoed."""
     key = ".".join(map(str, problem["loc"]))
@@ -154,7 +136,7 @@ def _explain(problem: ErrorDetails, kind: type[Section]) -> str:
         if key in names:
             return f"{key}: in a file, nest the name under its section instead of using a dot."
         is_section = isinstance(problem["input"], dict) and "." not in key
-        valid = _sections(kind) if is_section else names
+        valid = sections(kind) if is_section else names
         same_leaf = [name for name in valid if name.endswith(f".{problem['loc'][-1]}")]
         # A bare name most likely means the first of its kind, as the common sections come first.
         likely = same_leaf if "." in key else same_leaf[:1]

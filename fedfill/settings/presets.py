@@ -11,8 +11,9 @@ from functools import cache
 from pathlib import Path
 
 from fedfill.base.errors import InputError, require_known, suggest
-from fedfill.settings.files import Layer, flatten, read_layer
-from fedfill.settings.registry import lineage, packages
+from fedfill.settings.files import Layer, flatten
+from fedfill.settings.registry import lineage, packages, spelt_as_known
+from fedfill.settings.typed import read_layer
 
 STEERING = {"recipe", "recipes", "builds_on", "means"}  # these choose among layers
 # The folders of presets. A switch changes one thing in whichever recipe runs.
@@ -52,7 +53,8 @@ def recipes() -> list[str]:
 
 @cache
 def preset(name: str) -> Preset:
-    if name not in (files := preset_files()):
+    files = preset_files()
+    if (name := spelt_as_known(name, files)) not in files:
         known = ", ".join(files)
         raise InputError(f"There is no preset {name}. {suggest(name, files)} Presets: {known}.")
     return Preset(name, files[name].parent.name, read_layer(files[name]))

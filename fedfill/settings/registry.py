@@ -3,6 +3,7 @@
 Nothing else outside that folder names a method.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -39,6 +40,11 @@ def declarations() -> dict[str, Declaration]:
         return 1 + depth(found[name].builds_on) if name else 0
 
     return {name: found[name] for name in sorted(found, key=depth)}
+
+
+def spelt_as_known(name: str, known: Iterable[str]) -> str:
+    """Papers write FedAvg."""
+    return next((each for each in known if each.casefold() == name.casefold()), name)
 
 
 def lineage(name: str | None) -> list[Declaration]:

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from fedfill.base.errors import suggest
 from fedfill.settings.declaration import Declaration
-from fedfill.settings.registry import DEFAULT, PLAIN, declarations, lineage
+from fedfill.settings.registry import DEFAULT, PLAIN, declarations, lineage, spelt_as_known
 from fedfill.settings.schema import Settings
 from fedfill.settings.section import Role, Section, Text
 
@@ -32,7 +32,8 @@ class _Whole(Settings):
     @classmethod
     def _names_methods(cls, values: Any) -> Any:
         if isinstance(values, dict) and isinstance(method := values.get("method"), str):
-            known, names = declarations(), method.split("+")
+            values = values | {"method": spelt(method)}
+            known, names = declarations(), values["method"].split("+")
             if odd := next((name for name in names if name not in known), None):
                 raise ValueError(f"method: there is no method {odd}. {suggest(odd, known)[:-1]}")
             if len(chosen := [name for name in names if not known[name].switch]) > 1:
@@ -73,6 +74,10 @@ def schema() -> type[Settings]:
     return create_model("Settings", __base__=_Whole, **brought)
 
 
+def spelt(method: str) -> str:
+    return "+".join(spelt_as_known(name, declarations()) for name in method.split("+"))
+
+
 def base_of(method: str) -> str:
     """Without the methods that only add steps to another."""
     known = declarations()
@@ -107,6 +112,11 @@ def value_of(settings: Settings, key: str) -> Any:
 def fields(kind: type[Section] | None = None) -> dict[str, FieldInfo]:
     """Every setting's definition, by its dotted name."""
     return {key: field for key, field, _ in _walk(kind or schema())}
+
+
+@cache
+def sections(kind: type[Section] | None = None) -> frozenset[str]:
+    return frozenset(key.rpartition(".")[0] for key in fields(kind) if "." in key)
 
 
 @cache

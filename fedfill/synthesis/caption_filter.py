@@ -23,7 +23,9 @@ class CaptionFilter:
 
     def __init__(self, rules: CaptionRules, device: torch.device) -> None:
         self._rules = rules
-        self._denied = {_plain(entry): entry for entry in rules.deny if _plain(entry).strip()}
+        # YAML reads `- St. Anne, tattoo` as one entry.
+        entries = (part.strip() for entry in rules.deny for part in re.split("[,;\n]", entry))
+        self._denied = {entry: _plain(entry) for entry in entries if entry}
         self._tagger = None
         if rules.no_names:
             from transformers import pipeline
@@ -37,8 +39,8 @@ class CaptionFilter:
         return not self.objection(caption)
 
     def objection(self, caption: str) -> str | None:
-        for phrase, entry in self._denied.items():
-            if phrase in _plain(caption):
+        for entry, words in self._denied.items():
+            if words in _plain(caption) if words.strip() else entry in caption:
                 return f'has "{entry}"'
         if self._rules.no_numbers and any(map(str.isnumeric, caption)):
             return "has a number"

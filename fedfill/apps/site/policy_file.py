@@ -7,8 +7,9 @@ from pathlib import Path
 from fedfill.apps.site.policy import Policy
 from fedfill.apps.site.state import Remembered
 from fedfill.base.errors import InputError, bullets
-from fedfill.settings.files import parse_yaml
+from fedfill.settings.files import flatten
 from fedfill.settings.layers import layered
+from fedfill.settings.typed import read_layer
 
 DEFAULT_FILE = Path("site.yaml")
 CLOSED = "A site.yaml with the one line `format: 1` is the closed policy."
@@ -35,8 +36,7 @@ def find_policy(name: str, home: Path) -> Path | None:
 
 def read_policy(file: Path | None, assignments: Sequence[str]) -> Policy:
     policy = layered(Policy, file, assignments)
-    stated = (parse_yaml(file.read_bytes(), str(file)) or {}) if file else {}
-    if file and all(value in (None, {}) for value in stated.values()):
+    if file and all(value is None for value in flatten(read_layer(file, Policy)).values()):
         raise InputError(f"The policy in {file} is empty. Write its rules. {CLOSED}")
     return policy
 
