@@ -86,7 +86,7 @@ def _train_and_judge(run: Run, stint: Stint) -> State[None]:
         promotion.abandon(run.folder, stint, "It was cancelled in Prefect.")
         return Cancelled(message="The standing model stays, and finished rounds are kept.")
     except UntrainedError as error:
-        promotion.reject_untrained(run.folder, stint)
+        promotion.reject_untrained(run.folder, stint, str(error))
         return _failed(error)
     write_report(run.folder)
     artifacts.show_verdict(run, verdict)

@@ -9,6 +9,8 @@ from fedfill.apps.schedule import promotion
 from fedfill.engine import validation
 from fedfill.methods.fedavg import client as fedavg
 from fedfill.methods.fedavg.messages import Update
+from fedfill.runs.run_folder import RunFolder
+from fedfill.runs.stints import read_stints
 from fedfill.storage.message import Message
 from tests.consortium import OVER_SITES
 from tests.helpers import SITES, write_folders
@@ -119,7 +121,13 @@ def test_a_model_whose_outputs_overflow_is_rejected(prefect_api, small, tmp_path
     monkeypatch.setattr("fedfill.training.classifier.Classifier.logits", overflowing)
     settings = [*small, *QUICK, "data.validation_fraction=0.3"]
     ending = Service(tmp_path / "run", ["fedavg"], settings).run()
-    assert (ending.name, "better than chance" in ending.message) == ("Rejected", True)
+    assert (ending.is_failed(), "outputs are not finite" in ending.message) == (True, True)
+    (verdict,) = (each.verdict for each in read_stints(RunFolder(tmp_path / "run")))
+    assert (verdict.outcome, verdict.metrics, "diverged" in verdict.reason) == (
+        "rejected",
+        {},
+        True,
+    )
 
 
 def test_weights_that_are_not_finite_are_rejected_whatever_the_counts(stint, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -27,6 +28,7 @@ from fedfill.runs.models import model_folder
 from fedfill.storage.s3 import PREFIX
 from fedfill.training.classifier import EVALUATION_BATCH, Classifier
 from fedfill.training.metrics import Evaluation, evaluate_logits
+from fedfill.training.tally import NotFiniteError
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +100,12 @@ class Model:
         if unreadable:
             logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
         logits, head = self._finish(torch.cat(begun))
+        if spoilt := list(compress(read, ~logits.isfinite().all(1))):
+            raise NotFiniteError(
+                f"The model's outputs are not finite for {len(spoilt):,} of {len(read):,}"
+                f" {medium.kind.noun}s, so it gives no answer. Its training may have diverged:"
+                + bullets(spoilt, most=10)
+            )
         return [
             Prediction(file, classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True)))
             for file, row in zip(read, logits.double().softmax(1), strict=True)

@@ -4,7 +4,7 @@ import ctypes
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -15,7 +15,7 @@ SOFT_PAUSE = 1
 
 _pause_openmp = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
 _users: Counter[torch.device] = Counter()
-_choosing = threading.Lock()
+_choosing, _apple_gpu = threading.Lock(), threading.RLock()
 
 
 def choose_device(name: str) -> torch.device:
@@ -47,6 +47,11 @@ def least_busy(device: torch.device) -> Iterator[torch.device]:
     finally:
         with _choosing:
             _users[chosen] -= 1
+
+
+def in_turn(device: torch.device) -> AbstractContextManager[object]:
+    """On an Apple GPU, two threads at once kill the process (pytorch/pytorch#197805)."""
+    return _apple_gpu if device.type == "mps" else nullcontext()
 
 
 def use_threads(count: int) -> None:

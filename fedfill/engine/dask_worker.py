@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
+import torch
+
 from fedfill.base.errors import InputError
-from fedfill.base.hardware import choose_device, use_threads
+from fedfill.base.hardware import choose_device, in_turn, use_threads
 from fedfill.data.classes import ClassMap
 from fedfill.engine import loading
 from fedfill.engine.client import client_threads
@@ -37,7 +39,8 @@ class RunOnCluster:
 
 
 def answer(opened: RunOnCluster, call: ClusterCall) -> dict[str, str]:
-    with _loading:
+    device = _device(opened.folder, opened.token)
+    with _loading, in_turn(device):
         run = _loaded(opened.folder, opened.token)
     if run.data.fingerprint != opened.fingerprint:
         raise InputError("A Dask worker finds other data than the coordinator. Put the data on S3.")
@@ -46,19 +49,25 @@ def answer(opened: RunOnCluster, call: ClusterCall) -> dict[str, str]:
     op = run.operations[call.operation]
     read = cache(lambda file: op.request.from_message(Message.read(folder, file)))
     requests = {name: read(file) for name, file in call.requests.items()}
-    return {
-        name: reply.to_message().write(folder, message_file(call.round, secrets.token_hex(8)))
-        for name, reply in answers(run, folder, call.round, op, requests, call.stacks)
-    }
+    with in_turn(device):
+        return {
+            name: reply.to_message().write(folder, message_file(call.round, secrets.token_hex(8)))
+            for name, reply in answers(run, folder, call.round, op, requests, call.stacks)
+        }
 
 
 def draw(opened: RunOnCluster, origin: Origin, orders: list[Order]) -> list[Drawing]:
-    with _drawing:
+    with _drawing, in_turn(_device(opened.folder, opened.token)):
         worker = _worker(opened.folder, opened.token)
         try:
             return worker.draw(Job(origin=origin, classes=opened.classes, orders=orders))
         except RefusalError as error:
             raise InputError(str(error)) from None
+
+
+@lru_cache(maxsize=1)
+def _device(folder: str, token: str) -> torch.device:
+    return choose_device(RunFolder(folder).settings().device)
 
 
 @lru_cache(maxsize=1)
@@ -73,6 +82,4 @@ def _worker(folder: str, token: str) -> "Worker":
 
     settings = RunFolder(folder).settings()
     pipeline = PIPELINES[settings.data.kind]
-    return Worker(
-        pipeline(settings.generator, choose_device(settings.device), speed=settings.speed)
-    )
+    return Worker(pipeline(settings.generator, _device(folder, token), speed=settings.speed))

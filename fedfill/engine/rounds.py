@@ -16,6 +16,7 @@ from fedfill.engine.method import Method, method_of
 from fedfill.engine.payload import Payload
 from fedfill.engine.round import Round
 from fedfill.engine.run import Run
+from fedfill.engine.scoring import round_counts
 from fedfill.engine.spool import Replies
 from fedfill.engine.stopping import best_round
 from fedfill.engine.validation import SERVED, Models, Scores
@@ -26,6 +27,7 @@ from fedfill.runs.versions import keep_versions
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.training import metrics
+from fedfill.training.tally import NotFiniteError
 
 VERSION_SECONDS = 5
 
@@ -85,15 +87,17 @@ def evaluate(r: Round, state: Payload) -> Models | None:
     served = method.served(state)
     if (test := r.run.data.test) is not None:
         model = r.run.classifier.with_weights(served)
-        r.draft.accuracy = metrics.tally_on_all_cores(model, test).accuracy
+        if (tally := metrics.tally_on_all_cores(model, test)).unanswered:
+            where = f"for {tally.unanswered:,} of {len(test):,} test samples"
+            incidents.report(str(NotFiniteError.at(where)))
+            return None
+        r.draft.accuracy = tally.accuracy
     return Models(models={SERVED: served})
 
 
 def commit(r: Round, scores: Replies[Scores], _all_else: None) -> None:
     draft, stock = r.draft, r.stock
-    draft.validation |= {
-        n: t.counts for n, t in validation.by_model(scores, [SERVED])[SERVED].items()
-    }
+    draft.validation |= round_counts(r.run, validation.by_model(scores, [SERVED])[SERVED])
     if draft.accuracy is None:
         draft.accuracy = share_right(draft.validation.values())
     curation = {

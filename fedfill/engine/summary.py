@@ -15,8 +15,10 @@ from fedfill.runs import format_1
 from fedfill.runs.privacy.statement import guarantees
 from fedfill.runs.versions import checkpoint
 from fedfill.storage.message import Message
+from fedfill.training.tally import NotFiniteError
 
 MOST_REASONS = 10
+SLOWER = "Lower training.learning_rate or set training.clip_norm, and start anew."
 
 
 class UntrainedError(InputError):
@@ -28,9 +30,11 @@ def _require_progress(run: Run) -> None:
     if all(manifest.skipped for manifest in manifests):
         record_versions(run)
         reasons = Counter(f"{n}: {why}" for each in manifests for n, why in each.excluded.items())
+        diverged = any("NaN or infinity" in reason for reason in reasons)
+        advice = SLOWER if diverged else "Mend the cause, then raise rounds or start anew."
         raise UntrainedError(
-            "Every round was skipped, so no model was trained or exported. Mend the cause, then"
-            " raise rounds or start anew. Updates were left out for these reasons:"
+            f"Every round was skipped, so no model was trained or exported. {advice}"
+            " Updates were left out for these reasons:"
             + bullets([reason for reason, _ in reasons.most_common()], MOST_REASONS)
         )
 
@@ -42,9 +46,15 @@ def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
     if run.settings.stopping.patience and not any(each.validation for each in manifests):
         incidents.report("No client gave validation counts, so stopping.patience had no effect.")
     method = method_of(run.settings)
-    with after_the_rounds(run, scheduler) as r:
-        state = method.state.from_message(Message.from_bytes(checkpoint(run.folder, best)))
-        exported = method.export(r, state)
+    try:
+        with after_the_rounds(run, scheduler) as r:
+            state = method.state.from_message(Message.from_bytes(checkpoint(run.folder, best)))
+            exported = method.export(r, state)
+    except NotFiniteError as error:
+        record_versions(run)
+        raise UntrainedError(
+            f"Training diverged, so no model was exported. {error} {SLOWER}"
+        ) from None
     summary = {
         "format": 1,
         "method": run.settings.method,

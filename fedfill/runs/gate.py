@@ -34,6 +34,8 @@ def objection(
             "No site gave validation counts. A site withholds them where it has too few images,"
             " and under an ε unless its policy sets privacy.validation_counts."
         )
+    if failing := not_finite_at(candidate):
+        return f"Its outputs are not finite at {_listed(failing)}."
     if len(candidate) < quorum:
         return (
             f"Only {len(candidate)} of the sites scored it, and clients.quorum asks for {quorum}."
@@ -42,10 +44,14 @@ def objection(
         return f"The floor could not be checked at {', '.join(silent)}."
     if low := [f"{n} ({t.accuracy:.1%})" for n, t in candidate.items() if t.accuracy < rule.floor]:
         return f"It is below the floor of {rule.floor:.1%} at {', '.join(low)}."
-    if STANDING in tallies:
+    if STANDING in tallies:  # what that gives no answer for counts against it
         fault = _regression(tallies, rule, classes)
         return fault or _guessing(Tally.total(candidate.values()))
     return _guessing(Tally.total(candidate.values())) or _blind_spot(candidate, classes)
+
+
+def not_finite_at(by_site: Mapping[str, Tally]) -> list[str]:
+    return [name for name, tally in by_site.items() if tally.unanswered]
 
 
 def comparison(tallies: Tallies, metric: str) -> str:
@@ -53,6 +59,8 @@ def comparison(tallies: Tallies, metric: str) -> str:
     own = f"Its {metric.replace('_', ' ')} is {scores[CANDIDATE]:.1%}"
     if STANDING not in scores:
         return f"{own}, and no model was standing."
+    if failing := not_finite_at(tallies[STANDING]):
+        return f"{own}, and the standing model's outputs are not finite at {_listed(failing)}."
     return f"{own}, against {scores[STANDING]:.1%} for the standing model."
 
 

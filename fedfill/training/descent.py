@@ -94,7 +94,7 @@ class Descent:
             for name, gradient in gradients.items():
                 gradient.add_(self._parameters[name], alpha=self._decay)
         if settings.clip_norm:
-            nn.utils.clip_grad_norm_(self._parameters.values(), settings.clip_norm, foreach=True)
+            nn.utils.clip_grad_norm_(self._parameters.values(), settings.clip_norm)
         for name, gradient in gradients.items():
             if self._sums:
                 self._sums[name] += gradient

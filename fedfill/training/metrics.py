@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fedfill.base.hardware import ALL_THREADS, use_threads
 from fedfill.data.dataset import Dataset
 from fedfill.training.classifier import Classifier, evaluation_batch
-from fedfill.training.tally import NO_ANSWER, Tally
+from fedfill.training.tally import NotFiniteError, Tally
 
 _cores = ThreadPoolExecutor(ALL_THREADS)
 
@@ -48,7 +48,9 @@ def evaluate(classifier: Classifier, data: Dataset) -> Evaluation:
 
 
 def evaluate_logits(logits: torch.Tensor, data: Dataset, classes: Sequence[str]) -> Evaluation:
-    probabilities, by_domain = logits.double().softmax(1).nan_to_num().numpy(), {}
+    if spoilt := int((~logits.isfinite().all(1)).sum()):
+        raise NotFiniteError.at(f"for {spoilt:,} of {len(logits):,} samples")
+    probabilities, by_domain = logits.double().softmax(1).numpy(), {}
     for domain in np.unique(data.domains):
         rows = data.domains == domain
         by_domain[str(domain)] = score(probabilities[rows], data.labels[rows], classes)
@@ -92,8 +94,7 @@ def score(
 ) -> Scores:
     from sklearn.metrics import roc_auc_score  # slow to load, and sites never need it
 
-    predicted = np.where(probabilities.any(1), probabilities.argmax(1), NO_ANSWER)
-    counts = Tally.of(predicted, labels, len(classes))
+    counts = Tally.of(probabilities.argmax(1), labels, len(classes))
     aurocs = [
         roc_auc_score(labels == index, probabilities[:, index]) if 0 < seen < len(labels) else None
         for index, seen in enumerate(counts.seen)

@@ -32,12 +32,19 @@ def own_network(name: str, classes: int, size: int, code: str | None) -> nn.Modu
     build = own_function("model.code", code)
     with blaming("model.code", code), torch.no_grad():
         network = build(classes=classes, image_size=size)
-        shape = tuple(network.eval()(torch.zeros(2, 3, size, size)).shape)
-    if not isinstance(network, nn.Module) or shape != (2, classes):
+        if is_module := isinstance(network, nn.Module):
+            network.register_forward_hook(_only_logits)
+        fits = is_module and network.eval()(torch.zeros(2, 3, size, size)).shape == (2, classes)
+    if not fits:
         raise InputError(
             f"model.code must build a torch.nn.Module with {classes} logits per image."
         )
     return network
+
+
+def _only_logits(network: nn.Module, images: object, output: Any) -> Any:
+    """GoogLeNet and Inception add auxiliary outputs in training. transformers names its own."""
+    return getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
 
 
 def timm_network(name: str, classes: int, size: int, pretrained: bool) -> nn.Module:

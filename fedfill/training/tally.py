@@ -8,10 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
+from fedfill.base.errors import InputError
+
 LEAST_LEAD = 0.1  # of the way from chance to no errors
 NO_ANSWER = -1  # in place of a class
 
 Counts = list[Annotated[int, Field(ge=0, le=10**9)]]
+
+
+class NotFiniteError(InputError):
+    """A model gave no answer for some samples, and so has no score."""
+
+    @classmethod
+    def at(cls, where: str) -> Self:
+        return cls(f"The model's outputs are not finite {where}, so it has no score.")
 
 
 class Tally(BaseModel):
@@ -35,6 +45,11 @@ class Tally(BaseModel):
     @property
     def counts(self) -> tuple[int, int]:
         return sum(self.right), sum(self.seen)
+
+    @property
+    def unanswered(self) -> int:
+        """For how many samples the outputs were not finite. With any, the counts are no score."""
+        return max(0, sum(self.seen) - sum(self.claimed))
 
     @property
     def accuracy(self) -> float:

@@ -29,6 +29,7 @@ from fedfill.storage.message import Message
 from fedfill.synthesis.scorer import Vectors
 from fedfill.training.blueprints import blueprint_of
 from fedfill.training.classifier import Classifier
+from fedfill.training.tally import NO_ANSWER
 
 MAX_COMPARED = 2000  # images on each side of a distance
 MIN_REAL = 4
@@ -63,7 +64,9 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
         blank=measures.blank(sketches),
         near_duplicate=repeats,
         clip_disagrees=lambda rows: rows["clip_label"] != rows["label"],
-        model_disagrees=lambda rows: rows["model_label"] != rows["label"],
+        model_disagrees=lambda rows: (
+            (rows["model_label"] != rows["label"]) & (rows["model_label"] != "")
+        ),
         wrong_label=lambda rows: (
             rows["clip_disagrees"] & (isolated | (rows["clip_label"] == rows["model_label"]))
         ),
@@ -94,7 +97,8 @@ def _look(catalog: Catalog, frame: pd.DataFrame) -> tuple[Pixels, list[str]]:
         samples = catalog.samples(chunk)
         sketches += [to_pixels(sample.picture, measures.SKETCH_SIZE) for sample in samples]
         pixels = np.stack([model.blueprint.medium.read(sample.content)[0] for sample in samples])
-        labels += [model.blueprint.classes[index] for index in model.logits(pixels).argmax(1)]
+        answers = model.objective.predict(model.logits(pixels))
+        labels += ["" if each == NO_ANSWER else model.blueprint.classes[each] for each in answers]
     return np.stack(sketches), labels
 
 

@@ -11,7 +11,7 @@ from fedfill.engine.rounds import after_the_rounds
 from fedfill.engine.run import Run
 from fedfill.engine.stopping import best_round
 from fedfill.report.page import write_report
-from fedfill.runs.gate import CANDIDATE, STANDING, comparison, objection
+from fedfill.runs.gate import CANDIDATE, STANDING, comparison, not_finite_at, objection
 from fedfill.runs.run_folder import (
     MODEL_FOLDER,
     VERDICT_FILE,
@@ -54,14 +54,15 @@ def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
     else:
         needed = run.transport.quorum(of_all=True)
         fault = objection(tallies, rule, run.data.classes.names, needed, took_part)
-    metrics = {name: site_metrics(by_site) for name, by_site in tallies.items() if by_site}
+    scored = {name: by_site for name, by_site in tallies.items() if not not_finite_at(by_site)}
+    metrics = {name: site_metrics(by_site) for name, by_site in scored.items() if by_site}
     verdict = Verdict(
         outcome="rejected" if fault else "promoted",
         reason=fault or comparison(tallies, rule.metric),
         last_round=folder.rounds_done(),
         model_round=number,
         metrics=metrics,
-        tallies=tallies,
+        tallies=scored,
         settings=run.settings.model_dump(mode="json"),
     )
     if not fault:
@@ -72,9 +73,11 @@ def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
     return verdict
 
 
-def reject_untrained(folder: RunFolder, stint: Stint) -> None:
+def reject_untrained(folder: RunFolder, stint: Stint, why: str) -> None:
     """So that the next run begins a stint of its own, instead of resuming one that is spent."""
-    verdict = Verdict(outcome="rejected", reason=NO_CHANGE, last_round=folder.rounds_done())
+    changed = any(not each.skipped for each in folder.manifests()[stint.plan.first_round - 1 :])
+    reason = why if changed else NO_CHANGE
+    verdict = Verdict(outcome="rejected", reason=reason, last_round=folder.rounds_done())
     folder.save(stint_file(stint.number, VERDICT_FILE), verdict)
 
 

@@ -30,6 +30,7 @@ from fedfill.training import metrics
 from fedfill.training.blueprints import Blueprint, blueprint_of
 from fedfill.training.classifier import Weights
 from fedfill.training.private_descent import require_private_layers
+from fedfill.training.trial import take_a_step
 
 
 class FedAvg(Method[GlobalState]):
@@ -61,10 +62,11 @@ class FedAvg(Method[GlobalState]):
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         run, model = r.run, r.run.classifier.with_weights(state.served)
-        export_model(model, run.folder / MODEL_FOLDER)
         validated = validation.score_everywhere(r, {SERVED: state.served})[SERVED]
         scores = final_scores(run, model, validation.score_test_parts(r, state.served), validated)
-        return scores | {"own_models": run.data.test and _own_models(run, state, run.data.test)}
+        scores["own_models"] = run.data.test and _own_models(run, state, run.data.test)
+        export_model(model, run.folder / MODEL_FOLDER)  # only now that it has not diverged
+        return scores
 
     def blueprint(self, classes: ClassMap) -> Blueprint:
         return blueprint_of(self.settings, classes)
@@ -81,6 +83,8 @@ class FedAvg(Method[GlobalState]):
             _require_named(self.settings, run.classifier.blueprint)
             return {"frozen backbone": plan.digest}
         code = self.settings.model.code
+        if code:
+            take_a_step(run.classifier, self.settings)
         return {"model's code": digest_of_code("model.code", code)} if code else {}
 
     def forecast(self, run: Loaded) -> Forecast:

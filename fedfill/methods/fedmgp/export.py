@@ -12,7 +12,7 @@ from fedfill.base.slugs import slug
 from fedfill.engine import validation
 from fedfill.engine.round import Round
 from fedfill.engine.run import Run
-from fedfill.engine.scoring import final_scores
+from fedfill.engine.scoring import answered, final_scores
 from fedfill.engine.validation import SERVED
 from fedfill.methods.fedmgp import rules
 from fedfill.methods.fedmgp.client import EXAMINE, TEST, tally_by_halves, variant, with_groups
@@ -32,19 +32,21 @@ FIGURES = ("local", "base", "novel", "cm")
 def export(r: Round, state: State) -> dict[str, Any]:
     # Where nothing was shared, the global prompts are the first ones.
     run, shared = r.run, with_groups(r.run.classifier, state.slots or state.initial)
-    save_model(shared, run.folder / MODEL_FOLDER)
     held_back, tested = _examine(r, state)
     replies = r.ask_each(TEST, validation.testers(r), prompts_for, r.given(state)).result()
     at_sites = validation.by_model(replies, [SERVED]) | validation.by_model(replies, [OWN])
+    held_back = answered(run, {name: t for name, t in held_back.items() if any(t.seen)})
+    tested, own_at_sites = answered(run, tested), answered(run, at_sites[OWN])
+    scores = final_scores(run, shared, at_sites[SERVED], held_back)
+    save_model(shared, run.folder / MODEL_FOLDER)
     _collect_personal_models(run)
-    held_back = {name: tally for name, tally in held_back.items() if any(tally.seen)}
     figures = _figures(run, tested)
-    own = [tally for tally in (at_sites[OWN] or held_back).values() if any(tally.seen)]
+    own = [tally for tally in (own_at_sites or held_back).values() if any(tally.seen)]
     if not tested and own:
         figures["local"] = fmean(tally.accuracy for tally in own)
     uploads = [Details(**each.details).values_uploaded for each in run.folder.manifests()]
     return {
-        **final_scores(run, shared, at_sites[SERVED], held_back),
+        **scores,
         **figures,
         **{f"zero_shot_{name}": value for name, value in _zero_shot(run, tested).items()},
         "validation_accuracy": share_right(tally.counts for tally in held_back.values()),

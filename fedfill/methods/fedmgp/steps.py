@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from fedfill.base import incidents
 from fedfill.engine.round import Round
+from fedfill.engine.scoring import round_counts
 from fedfill.engine.screening import screen
 from fedfill.methods.fedmgp.records import Details, Examined, Prompts, Slots, State, Update
 from fedfill.methods.fedmgp.settings import FedMgpSettings
@@ -43,4 +44,5 @@ def slots_for(r: Round, client: str, state: State) -> Slots | None:
 
 def score(r: Round, replies: Mapping[str, Examined]) -> None:
     """A round's accuracy is that of its clients' own prompts on the images that they hold back."""
-    r.draft.validation = {n: own.held_back.counts for n, own in replies.items() if own.scored()}
+    held_back = {name: own.held_back for name, own in replies.items() if own.scored()}
+    r.draft.validation = round_counts(r.run, held_back)

@@ -8,6 +8,7 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 
+from fedfill.base import incidents
 from fedfill.base.progress import track
 from fedfill.engine import validation
 from fedfill.engine.generation import captions, supply
@@ -121,15 +122,20 @@ def settle(r: Round, images: list[SampleKey], warm: Models, scores: Scores | Non
     """Decide whether the round begins from the warm model. The pool is filled either way."""
     run, weights, cold = r.run, warm.models[WARM], r.run.classifier.weights()
     verdict = WarmStart(images=len(images))
-    if total := scores and scores.of(WARM):
+    total, test = scores.of(WARM) if scores else None, run.data.test
+    tested = None if test is None else metrics.tally(run.classifier.with_weights(weights), test)
+    if diverged := any(each and each.unanswered for each in (total, tested)):
+        incidents.report("The warm model's outputs are not finite, so it is not scored or used.")
+        total = tested = None
+    if total:
         verdict.accuracy, verdict.balanced_accuracy = total.accuracy, total.balanced_accuracy
         counts = zip(run.data.classes.names, total.right, total.seen, strict=True)
         verdict.recall = {name: right / seen for name, right, seen in counts if seen}
         verdict.bar = bar_over_chance(total.seen, LEAST_DEVIATIONS)
-    if (test := run.data.test) is not None:  # for the report alone
-        verdict.test_accuracy = metrics.tally(run.classifier.with_weights(weights), test).accuracy
+    if tested:  # for the report alone
+        verdict.test_accuracy = tested.accuracy
     wanted = verdict.useful or not r.settings.section(WarmStartSettings).guarded
-    verdict.used = bool(wanted and images and not find_fault(weights, cold))
+    verdict.used = bool(wanted and images and not diverged and not find_fault(weights, cold))
     r.draft.note(Warmed(warm_start=verdict))
     return GlobalState(weights=weights if verdict.used else cold)
 

@@ -20,7 +20,7 @@ from fedfill.methods.hpfl.settings import TRAINING, HpflSettings
 from fedfill.methods.hpfl.store import PlugInStore
 from fedfill.methods.hpfl.study import Study
 from fedfill.training.aggregation import find_fault
-from fedfill.training.tally import Tally
+from fedfill.training.tally import NotFiniteError, Tally
 
 MARKERS_AT_ONCE = 50
 
@@ -96,7 +96,9 @@ def score(
 ) -> Figures:
     store, data, tallies = selection.store, r.run.data, by_model(scores, [GLOBAL, OWN, CHOSEN])
     figures = Figures(version=store.index.version, count=len(store.in_use()))
-    if chosen := {name: selection.choices[name].plug_in for name in tallies[CHOSEN]}:
+    if failing := sorted({n for own in tallies.values() for n in own if own[n].unanswered}):
+        incidents.report(str(NotFiniteError.at(f"with a plug-in at {', '.join(failing)}")))
+    elif chosen := {name: selection.choices[name].plug_in for name in tallies[CHOSEN]}:
         accuracy = {head: Tally.total(tallies[head].values()).accuracy for head in tallies}
         figures.validation = Row(
             batches=len(chosen),
@@ -108,7 +110,10 @@ def score(
         )
     if data.test is not None and store.in_use():
         study = Study(store, data.test, holdings, r.seed("study"))
-        figures.test, figures.conditions = study.headline(), study.conditions(data.clients)
+        try:
+            figures.test, figures.conditions = study.headline(), study.conditions(data.clients)
+        except NotFiniteError as error:
+            incidents.report(str(error))
     return figures
 
 

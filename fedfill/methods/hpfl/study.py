@@ -16,6 +16,7 @@ from fedfill.methods.hpfl.label_shift import with_batch_prior
 from fedfill.methods.hpfl.markers import Marker
 from fedfill.methods.hpfl.selectors import SELECTORS
 from fedfill.methods.hpfl.store import PlugInStore
+from fedfill.training.tally import NotFiniteError
 
 BATCH_SIZES = (1, 4, 16, 64)
 MIXED_SIZE = 64
@@ -104,6 +105,8 @@ class Study:
         wanted = [self._store.stands_for(self._owners[batch[0]]) for batch in batches]
 
         def accuracy(scores: torch.Tensor) -> float:
+            if not scores.isfinite().all():
+                raise NotFiniteError.at("with a plug-in on the test data")
             return int((scores.argmax(1) == self._labels[rows]).sum()) / len(rows)
 
         return Row(
