@@ -16,6 +16,8 @@ __all__ = ["InputError", "Pool"]
 
 # Piper brings ONNX Runtime, which reports to its maker unless it finds this when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# Or on CUDA a plain `bmm` would need a C compiler and Python's headers (pytorch#196977).
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 
 def __getattr__(name: str) -> Any:

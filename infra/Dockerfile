@@ -1,9 +1,10 @@
 # One image for every part that is fedfill: coordinator, worker, site, and Prefect's server.
-# PyTorch's wheels bring CUDA along, so a GPU needs only the NVIDIA container toolkit.
+# PyTorch's wheels bring CUDA 13 along, so a GPU needs only its driver and NVIDIA's container toolkit.
 FROM python:3.11-slim
 
+# PyTorch compiles C for Triton's kernels, and C++ for torch.compile.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git \
+    && apt-get install --yes --no-install-recommends git g++ \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /src/

@@ -8,7 +8,7 @@ name: fedfill
 
 x-fedfill: &fedfill
   image: fedfill
-  build: {context: .., dockerfile: infra/Dockerfile}
+  pull_policy: never  # `prefect` builds it, as several builds of one tag would clash
   restart: unless-stopped
 
 x-prefect-password: &prefect-password fedfill:${PREFECT_PASSWORD:?run python -m infra.keys first}
@@ -26,6 +26,8 @@ services:
 
   prefect:
     <<: *fedfill
+    build: {context: .., dockerfile: infra/Dockerfile}
+    pull_policy: build
     command: prefect server start --host 0.0.0.0
     environment:
       PREFECT_SERVER_API_AUTH_STRING: *prefect-password
@@ -38,7 +40,7 @@ services:
     networks: [database, orchestration]
     depends_on: {postgres: {condition: service_healthy}}
     healthcheck:
-      test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:4200/api/health').raise_for_status()"]
+      test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:4200/api/health', trust_env=False).raise_for_status()"]
       interval: 5s
       retries: 60
 
@@ -50,6 +52,7 @@ services:
       server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false
       -master.volumeSizeLimitMB=1024 -volume.max=0
       -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0 -s3.config=/run/secrets/s3-identities
+    environment: {http_proxy: ""}  # for wget, below
     secrets: [s3-identities]
     volumes: [s3:/data]
     ports: ["127.0.0.1:8333:8333"]
@@ -66,6 +69,7 @@ services:
     environment:
       AWS_ENDPOINT_URL: http://s3:8333
       FEDFILL_TRUSTED_HOSTS: s3,prefect  # plain HTTP, on the stack's own networks
+      no_proxy: s3,prefect  # Docker may hand containers a proxy
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: *prefect-password
       OPENAI_API_KEY:
@@ -77,7 +81,7 @@ services:
     <<: *fedfill
     command: fedfill worker --params /params.yaml
     env_file: [secrets/worker.env]
-    environment: {AWS_ENDPOINT_URL: "http://s3:8333", FEDFILL_TRUSTED_HOSTS: s3}
+    environment: {AWS_ENDPOINT_URL: "http://s3:8333", FEDFILL_TRUSTED_HOSTS: s3, no_proxy: s3}
     volumes: ["./params.yaml:/params.yaml:ro", "worker:/home/fedfill"]
     networks: [storage]
     depends_on: {s3: {condition: service_healthy}}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from dotenv import dotenv_values, set_key
 
 from fedfill.base.errors import InputError
 from fedfill.storage.mailbox.protocol import require_name
@@ -47,9 +48,8 @@ def make_keys(
     }
     for party in keys:
         places = {"FEDFILL_EXCHANGE": f"s3://{EXCHANGE}"} if party.startswith("site-") else {}
-        _write(
-            folder / f"{party}.env", places | _stored(folder / f"{party}.env") | {ADDRESS: address}
-        )
+        stored = _stored(file := folder / f"{party}.env")
+        _write(file, {k: v for k, v in places.items() if k not in stored} | {ADDRESS: address})
     identities = [
         {
             "name": party,
@@ -73,16 +73,23 @@ def _grant(prefix: str, *verbs: str) -> list[str]:
 def _kept(path: Path, *names: str) -> Environment:
     if not path.exists():
         _write(path, {name: secrets.token_hex(20) for name in names})
-    return {name: _stored(path)[name] for name in names}
+    stored = _stored(path)
+    if lost := [name for name in names if name not in stored]:
+        raise InputError(f"{path} has no {lost[0]}. Restore it, or delete the file for new keys.")
+    return {name: stored[name] for name in names}
 
 
 def _stored(path: Path) -> Environment:
-    return dict(line.split("=", 1) for line in path.read_text().split()) if path.exists() else {}
+    return {
+        name: value for name, value in dotenv_values(path, encoding="utf-8-sig").items() if value
+    }
 
 
 def _write(path: Path, values: Environment) -> None:
+    """What its owner has added stays."""
     path.touch(mode=0o600)
-    path.write_text("".join(f"{name}={value}\n" for name, value in values.items()))
+    for name, value in values.items():
+        set_key(path, name, value, quote_mode="never")
 
 
 def main(
@@ -94,9 +101,9 @@ def main(
 ) -> None:
     try:
         make_keys(folder, sites, address)
+        make_passwords(folder)
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
-    make_passwords(folder)
     print(f"Wrote {folder}. Give each site its own site-NAME.env, and no other file.")
 
 

@@ -64,6 +64,10 @@ class Part:
         return InputError("\n".join([f"{what} See {self.log}, which ends:", *lines[-LOG_LINES:]]))
 
 
+def _direct(method: str, url: str) -> httpx.Response:
+    return httpx.request(method, url, trust_env=False)  # a proxy has another loopback
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -89,9 +93,11 @@ class SeaweedFs(Part):
         self._filer = f"http://127.0.0.1:{ports['filer']}"
 
     def wait(self) -> None:
-        self.wait_until(lambda: httpx.get(f"{self.url}/healthz").is_success)
+        self.wait_until(lambda: _direct("GET", f"{self.url}/healthz").is_success)
         # A bucket is a folder of the filer, which saves us an administrator's key.
-        self.wait_until(lambda: httpx.post(f"{self._filer}/buckets/{BUCKET}/").status_code < 500)
+        self.wait_until(
+            lambda: _direct("POST", f"{self._filer}/buckets/{BUCKET}/").status_code < 500
+        )
 
 
 class PrefectServer(Part):
@@ -113,4 +119,4 @@ class PrefectServer(Part):
         super().__init__("prefect", command, environment, home / "prefect.log")
 
     def wait(self) -> None:
-        self.wait_until(lambda: httpx.get(f"{self.url}/api/health").is_success)
+        self.wait_until(lambda: _direct("GET", f"{self.url}/api/health").is_success)

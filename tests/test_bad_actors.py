@@ -67,7 +67,7 @@ def test_a_caption_that_the_model_obeys_changes_no_class_count_or_bound(
         reply = completion(json.dumps({"prompts": prompts}))
         reply["usage"] = {
             "prompt_tokens": len(request.data) // 2,
-            "completion_tokens": request.json["max_completion_tokens"],
+            "completion_tokens": request.json["max_tokens"],
         }
         return Response(json.dumps(reply), content_type="application/json")
 
@@ -88,7 +88,7 @@ def test_a_caption_that_the_model_obeys_changes_no_class_count_or_bound(
     )
     requests = chat_requests(httpserver)
     assert len(requests) == 3 + retries  # one for each class that it spoilt, without the caption
-    assert len({request["max_completion_tokens"] for request in requests}) == 1
+    assert len({request["max_tokens"] for request in requests}) == 1
     assert "<|" not in json.dumps(requests)
     demand = Demand(occasions=1, images=6, prompts_per_class=2, captions=3)
     most = ceiling_of((demand,), RunFolder(tmp_path / "run").settings(), classes=3)

@@ -39,6 +39,7 @@ class Scripted:
     """Right where `knows(prompt, question)`. Every other reply is new, so none is cached."""
 
     name, batch_size, concurrency, context = "scripted", 1, 1, None
+    thinking_tokens = 0
 
     def __init__(self):
         self.asks, self._serial = [], count()
@@ -291,7 +292,7 @@ def test_only_a_site_chooses_the_critic_that_sees_its_questions(
     consortium, improve, monkeypatch, tmp_path
 ):
     models = defaultdict(Scripted)
-    monkeypatch.setattr(Backends, "language_model", lambda _, name: models[name])
+    monkeypatch.setattr(Backends, "language_model", lambda _, name, *__: models[name])
     consortium.site("chalk", tmp_path / "sums.jsonl", language_model={"critic_model": "own"})
     improve(*MEETING, "clients.per_round=1", "fedtextgrad.steps=1", "fedtextgrad.critic_model=far")
     assert {ask.system for ask in models["own"].asks} == {tutor.CRITIC, tutor.WRITER}
@@ -324,6 +325,21 @@ def test_an_endpoint_gets_concurrent_requests_and_its_faults_are_named(tmp_path)
         sent = [request.json for request, _ in server.log if request.method == "POST"]
     assert [reply.fault for reply in replies] == [None, CUT, "empty", TOO_LONG]
     assert {(each["temperature"], each["top_p"], each["seed"]) for each in sent} == {(0, 0.99, 0)}
+
+
+def test_after_a_cut_the_critic_is_asked_for_fewer_words(model, tmp_path):
+    requests = []
+    model.reply = lambda chats: requests.append(chats[0].turns[1][1]) or [Reply(fault=CUT)]
+    large = [
+        "prompts.attempts=3",
+        "fedtextgrad.small_critic=false",
+        "fedtextgrad.critic_tokens=400",
+    ]
+    settings = resolve(["bbh"], None, large)
+    account = Account.open(Store(tmp_path), 1, None)
+    helper = tutor.Tutor(settings, Backends(settings, None, None, None), account)
+    assert helper.summarise(["One.", "Two."], uniform=False) is None
+    assert [re.findall(r"at most (\d+) words", each) for each in requests] == [[], ["100"], ["50"]]
 
 
 def test_a_real_model_answers_within_its_context():

@@ -132,7 +132,9 @@ def test_a_profiles_server_and_a_proxy_get_nothing(small, endpoint, tmp_path):
         f'active = "cloud"\n[profiles.cloud]\nPREFECT_API_URL = "{cloud}"\n'
     )
     proxy = endpoint.url_for("/")
-    variables = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy)
+    variables = dict.fromkeys(
+        ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "ALL_PROXY"), proxy
+    )
     variables |= {"PREFECT_HOME": str(tmp_path), "NO_PROXY": "", "no_proxy": ""}
     options = "--preset", "demo", "--preset", "fedavg", *as_options([*small, "rounds=1"])
     done = command("run", *options, "--out", tmp_path / "run", **variables)

@@ -67,6 +67,9 @@ def test_compose_is_valid_and_has_no_password_of_its_own(tmp_path):
     assert {p["host_ip"] for each in services.values() for p in each.get("ports", [])} == {
         "127.0.0.1"
     }
+    ours = {name: each for name, each in services.items() if each["image"] == "fedfill"}
+    assert [name for name in ours if "build" in ours[name]] == ["prefect"]
+    assert {each["pull_policy"] for each in ours.values()} == {"build", "never"}
     assert resolve(file=infra / "params.yaml").generator.queue
 
 
@@ -93,3 +96,12 @@ def test_adding_a_site_keeps_the_other_keys(tmp_path):
     assert second.keys() - first.keys() == {"site-b"}
     assert first.items() <= second.items()
     assert len({each["AWS_SECRET_ACCESS_KEY"] for each in second.values()}) == 4
+
+
+def test_a_key_file_may_be_edited_by_hand(tmp_path):
+    keys, file = make_keys(tmp_path, ["anne"]), tmp_path / "site-anne.env"
+    exported = [f"export {line}" for line in file.read_text().splitlines()]
+    file.write_text("\r\n".join(["# for St. Anne", 'NOTE="two words"', *exported]))
+    assert make_keys(tmp_path, ["bart"]).items() > keys.items()
+    assert file.read_text().startswith('# for St. Anne\nNOTE="two words"\n')
+    assert file.stat().st_mode & 0o077 == 0

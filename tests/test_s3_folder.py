@@ -8,6 +8,7 @@ from contextvars import Context, ContextVar
 
 import dvc.api
 import pytest
+from werkzeug import Response
 
 from fedfill import InputError, Pool
 from fedfill.base import incidents
@@ -122,3 +123,30 @@ def test_a_connection_keeps_nothing_of_the_flow_that_opened_it(s3):
     held = Context().run(in_a_flow)
     gc.collect()
     assert held() is None
+
+
+def test_a_folder_made_in_amazons_console_is_no_file(httpserver):
+    keys = ["run/", "run/a.json", "run/made/", "run/made/b.json", "run/unused/"]
+
+    def listing(request):
+        prefix, is_shallow = request.args.get("prefix", ""), request.args.get("delimiter")
+        below = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+        folders = {key.partition("/")[0] for key in below if is_shallow and "/" in key}
+        files = [key for key in below if not (is_shallow and "/" in key)]
+        rows = [f"<Contents><Key>{prefix}{k}</Key><Size>0</Size></Contents>" for k in files]
+        rows += [f"<CommonPrefixes><Prefix>{prefix}{k}/</Prefix></CommonPrefixes>" for k in folders]
+        return Response(f"<ListBucketResult>{''.join(rows)}</ListBucketResult>")
+
+    httpserver.expect_request("/bucket").respond_with_handler(listing)
+    store = Store(
+        "s3://bucket/run", connection.S3(key="a", secret="b", endpoint_url=httpserver.url_for("/"))
+    )
+    assert store.names() == ["a.json", "made", "unused"]
+    assert store.files() == ["a.json", "made/b.json"]
+    assert (store / "unused").names() == store.files("unused") == []
+
+
+def test_a_key_file_with_windows_line_endings_is_named(monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret\r")
+    with pytest.raises(InputError, match=r"AWS_SECRET_ACCESS_KEY .* Windows line endings"):
+        connection.S3()

@@ -17,6 +17,12 @@ def test_best_is_the_default_for_ones_own_images_and_on_a_small_network_only_add
     assert not resolve(["images"], assignments=["method=fedavg"]).generates
 
 
+def test_fedmgp_takes_siglip_for_ones_own_images_and_the_papers_clip_for_benchmarks():
+    own, paper = resolve(["images", "fedmgp"]), resolve(["pacs", "fedmgp"])
+    assert own.fedmgp.model == own.scorer.model
+    assert paper.fedmgp.model == "openai/clip-vit-base-patch16"
+
+
 def test_a_warm_start_joins_any_recipe():
     alone, on_flick = resolve(["demo", "gpt-fl"]), resolve(["demo", "tuned", "flick", "gpt-fl"])
     assert (alone.method, alone.tuning.enabled, alone.generates) == ("gpt-fl", False, True)

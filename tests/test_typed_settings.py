@@ -87,6 +87,7 @@ def test_settings_by_hand_read_as_the_clean_file(typed, by_hand, clean):
         ("training:\n  learning_rate: 0,01", "training.learning_rate"),
         ("training: {learning_rate: true}", "training.learning_rate"),
         ("rounds: 2.5", "rounds"),
+        ("rounds:\xa02\nseed: 1", "no-break spaces"),
     ],
 )
 def test_what_has_two_readings_is_refused(typed, text, message):

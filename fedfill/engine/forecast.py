@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fedfill.settings import Settings
 from fedfill.synthesis.budget import Spending
-from fedfill.synthesis.prompts.writing import CAPTION_BYTES, REQUEST_TOKENS
+from fedfill.synthesis.prompts.writing import CAPTION_BYTES, overhead
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ def ceiling_of(demands: tuple[Demand, ...], settings: Settings, classes: int) ->
         per_class, shown = (1, demand.captions) if prompts.writer == "openai" else (each, 1)
         requests += (count := demand.occasions * classes * per_class * prompts.attempts)
         caption_tokens = shown * CAPTION_BYTES  # no token is shorter than a byte
-        tokens += count * (REQUEST_TOKENS + caption_tokens + each // per_class * prompts.max_tokens)
+        tokens += count * (
+            overhead(prompts) + caption_tokens + each // per_class * prompts.max_tokens
+        )
     if (budget := settings.budget.max_tokens) is not None:
         tokens = min(tokens, budget)
     money = Spending(image_requests, tokens).money(settings)

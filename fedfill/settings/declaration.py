@@ -44,6 +44,9 @@ def generation(
     def draws(settings: Settings) -> object:
         return settings.generator.exists and wanted(settings)
 
+    def written(settings: Settings) -> object:
+        return draws(settings) and writes(settings)
+
     def captioned(settings: Settings) -> object:
         return settings.data.kind == "image" and draws(settings) and captions(settings)
 
@@ -51,7 +54,8 @@ def generation(
         **dict.fromkeys(("generator.model", "generator.gallery", "generator.code"), wanted),
         **dict.fromkeys(("generator", "budget", "prompts.template"), draws),
         "speech": lambda settings: draws(settings) and settings.generator.backend == "piper",
-        "prompts": lambda settings: draws(settings) and writes(settings),
+        "prompts.writer": written,
+        "prompts": lambda settings: written(settings) and settings.prompts.writer != "template",
         "captioner": captioned,
         "captions": captioned,
         "scorer": lambda settings: captioned(settings) and settings.privacy.captions_epsilon,

@@ -30,7 +30,9 @@ def parse_yaml(
     try:
         return reader.load(text)
     except YAMLError as error:
-        raise InputError(f"{origin} is not valid YAML: {error}") from None
+        is_pasted = "\xa0".encode() in (text.encode() if isinstance(text, str) else text)
+        hint = "\nIt has no-break spaces, which YAML takes for letters." if is_pasted else ""
+        raise InputError(f"{origin} is not valid YAML: {error}{hint}") from None
     except RecursionError:
         raise InputError(f"{origin} is nested too deeply.") from None
 

@@ -39,13 +39,14 @@ class EndpointSettings(Section):
 
     @property
     def is_openai(self) -> bool:
-        return host_of(self.base_url or "") == host_of(OPENAI_URL)
+        """Its regional hosts too, as `eu.api.openai.com`."""
+        return f".{host_of(self.base_url or '')}".endswith(f".{host_of(OPENAI_URL)}")
 
 
 class PromptSettings(EndpointSettings):
     writer: Literal["openai", "transformers", "template"] = "openai"
     """An `openai` endpoint, a local `transformers` chat model, or the `template` alone."""
-    model: Text = "gpt-4o-mini"
+    model: Text = "gpt-6-luna"
     """The endpoint's model, or the local one."""
     template: Annotated[str, Field(pattern=r"\{subject\}")] = "a photo of a {subject}"
     """The prompt where no language model writes one."""
@@ -54,7 +55,7 @@ class PromptSettings(EndpointSettings):
     max_tokens: Count = 60
     """Tokens allowed per prompt."""
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.7
-    """Sampling temperature."""
+    """Sampling temperature, where the model takes one."""
     price_per_million_tokens: Annotated[NonNegative | None, Role.MAY_CHANGE] = None
     """Your price for output tokens, and so for input."""
 

@@ -1,5 +1,6 @@
 """Reaching S3, and sitting out its restarts. The address and keys come from the AWS_* variables."""
 
+import os
 import time
 from collections.abc import Callable
 from contextvars import Context
@@ -28,6 +29,11 @@ class S3:
     def __init__(self, **keys_and_address: str) -> None:
         import s3fs
 
+        if odd := [k for k, v in os.environ.items() if k.startswith("AWS_") and "\r" in v]:
+            raise InputError(
+                f"{min(odd)} ends in a carriage return, so its file has Windows line endings."
+                " Save it with Unix ones, and load it again."
+            )
         self.files = s3fs.S3FileSystem(
             use_listings_cache=False,  # other machines write here
             config_kwargs={"retries": {"total_max_attempts": 1}, "read_timeout": 60},

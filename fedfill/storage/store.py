@@ -84,14 +84,15 @@ class Store:
             paths = self._do(self._files.ls, "", detail=False)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        names = (posixpath.basename(path) for path in paths if path != self._root)
+        # "Create folder" in S3's console makes an empty object whose key ends in a slash.
+        names = {posixpath.basename(path) for path in paths if path != self._root} - {""}
         return sorted(name for name in names if name[0] != "." and not name.endswith(PARTIAL))
 
     def files(self, key: str = "") -> list[str]:
         """The keys of all files at or below `key`, unfinished ones too."""
         found = self._do(self._files.find, key, detail=True)  # on S3, an emptied folder too
         paths = (path for path, about in found.items() if about["type"] != "directory")
-        return [posixpath.relpath(path, self._root) for path in paths]
+        return [posixpath.relpath(path, self._root) for path in paths if not path.endswith("/")]
 
     def size(self, key: str) -> int:
         return self._get(self._files.size, key)

@@ -64,17 +64,17 @@ class Backends:
             self.language_model(settings.model), settings, ClassFinder(self._classes)
         )
 
-    def language_model(self, name: str) -> LanguageModel:
-        """On the back end of `prompts.writer`."""
+    def language_model(self, name: str, setting: str = "prompts.model") -> LanguageModel:
+        """On the back end of `prompts.writer`. Errors name the `setting` that chose it."""
         if name not in self._language_models:
             if self._settings.prompts.writer == "openai":
                 from fedfill.synthesis.language.remote import RemoteModel
 
-                self._language_models[name] = RemoteModel(self._settings.prompts, name)
+                self._language_models[name] = RemoteModel(self._settings.prompts, name, setting)
             else:
                 from fedfill.synthesis.language.local import LocalModel
 
-                self._language_models[name] = LocalModel(name, self._device)
+                self._language_models[name] = LocalModel(name, self._device, setting)
         return self._language_models[name]
 
     @cached_property

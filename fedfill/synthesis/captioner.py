@@ -10,6 +10,7 @@ from PIL import Image
 
 from fedfill.base.model_files import loading
 from fedfill.settings.generation import CaptionerSettings
+from fedfill.synthesis.naming import without_stray_words
 
 BATCH_SIZE = 16
 INSTRUCTION = "Write a short caption for this image."  # "describe" brings "In this image there is"
@@ -47,7 +48,7 @@ class TransformersCaptioner:
 
     def _captions(self, images: list[Image.Image]) -> list[str]:
         tokens = self._generate(self._processor(images=images, return_tensors="pt"))
-        return [caption.strip() for caption in self._decode(tokens)]
+        return [without_stray_words(caption) for caption in self._decode(tokens)]
 
     def _replies(self, images: list[Image.Image]) -> list[str]:
         request = {"type": "text", "text": INSTRUCTION}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import openai
 
@@ -13,10 +14,16 @@ from fedfill.settings.generation import OPENAI_KEY, OPENAI_URL, EndpointSettings
 RETRIES = 5  # of HTTP 429 and 5xx, with the client library's back-off
 CONCURRENCY = 4
 NO_KEY = "no-key"  # the library insists on one, and most local servers ignore it
+# Codes of HTTP 400 by which OpenAI and Azure turn down one prompt.
+REFUSALS = (
+    "content_filter", "contentFilter", "content_policy_violation", "invalid_prompt",
+    "moderation_blocked",
+)  # fmt: skip
 
 
 class Endpoint:
-    def __init__(self, settings: EndpointSettings, section: str) -> None:
+    def __init__(self, settings: EndpointSettings, section: str, model_setting: str) -> None:
+        self._model_setting = model_setting
         if settings.base_url is None:
             raise InputError(
                 f"{section} needs an endpoint, and your settings name none. It would see the class"
@@ -40,6 +47,7 @@ class Endpoint:
             base_url=settings.base_url,
             timeout=settings.timeout,
             max_retries=RETRIES,
+            default_headers=None if settings.is_openai else _headers_for_others(key or NO_KEY),
         )
         # Listing models is free and tries both the address and the key. Some servers lack the
         # route, and some keys may not use it.
@@ -55,13 +63,30 @@ class Endpoint:
             # The server's own message may quote the key.
             raise InputError(f"{where} {self._refusal}.") from None
         except openai.APIStatusError as error:
-            passing = error.status_code == 429 or error.status_code >= 500
-            advice = "Run the same command later" if passing else f"Check {self._section}.model"
             raise InputError(
-                f"{where} answered HTTP {error.status_code}. {advice}; finished rounds are kept.",
+                f"{where} answered HTTP {error.status_code}. {self._advice(error)}",
                 detail=error.message.replace(self.client.api_key, "[key]"),
             ) from None
         except openai.APIError:
             raise InputError(
                 f"{where} does not answer. Check {self._section}.base_url and the server."
             ) from None
+
+    def _advice(self, error: openai.APIStatusError) -> str:
+        if error.status_code == 429 or error.status_code >= 500:
+            return "Run the same command later; finished rounds are kept."
+        if error.status_code in (404, 410) or error.code == "model_not_found":
+            return (
+                f"It has no model by the name in {self._model_setting}, which may be retired."
+                " Name a current one. To keep finished rounds, do so in `fedfill fork`."
+            )
+        return f"Check {self._model_setting}; finished rounds are kept."
+
+
+def _headers_for_others(key: str) -> dict[str, Any]:
+    """The library would add what the environment holds for OpenAI, whoever the host is."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    custom = (line.partition(":")[0].strip() for line in lines)
+    names = ("OpenAI-Organization", "OpenAI-Project", *custom)
+    omitted = {name: openai.omit for name in names if name.lower() != "authorization"}
+    return {**omitted, "Authorization": f"Bearer {key}"}

@@ -1,9 +1,12 @@
-"""Which classes a piece of text names."""
+"""Which classes a piece of text names, and which of its words name nothing."""
 
 import re
 from collections.abc import Callable
 
 from fedfill.data.classes import ClassMap
+
+# BLIP begins many captions with "arafed", "araffe" or the like, which are no words.
+STRAY_WORD = re.compile(r"\bar+af(?!at\b|ura\b)\w*", re.IGNORECASE)
 
 
 class ClassFinder:
@@ -55,6 +58,10 @@ class ClassFinder:
 
     def _mentions(self, text: str) -> list[set[str]]:
         return [self._meanings[term] for term in self._pattern.findall(_plain(text))]
+
+
+def without_stray_words(caption: str) -> str:
+    return " ".join(STRAY_WORD.sub("", caption).split())
 
 
 def _plain(text: str) -> str:

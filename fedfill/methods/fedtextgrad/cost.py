@@ -7,7 +7,7 @@ from fedfill.modalities.question.questions import question_of
 from fedfill.modalities.run_data import RunData
 from fedfill.settings import Settings
 from fedfill.synthesis.budget import Spending
-from fedfill.synthesis.prompts.writing import REQUEST_TOKENS
+from fedfill.synthesis.prompts.writing import overhead
 
 
 def ceiling(settings: Settings, data: RunData[Samples]) -> Ceiling:
@@ -30,7 +30,7 @@ def ceiling(settings: Settings, data: RunData[Samples]) -> Ceiling:
         (steps * tries, prompt + own.batch_size * (talk + critic) + critic),
         (rounds * tries, cohort * prompt + critic),
     ]
-    tokens = sum(count * (REQUEST_TOKENS + each) for count, each in kinds)
+    tokens = sum(count * (overhead(settings.prompts) + each) for count, each in kinds)
     if (budget := Spending().tokens_left(settings)) is not None:
         tokens = min(tokens, budget)
     money = None if settings.unpriced() else Spending(tokens=tokens).money(settings)

@@ -19,7 +19,7 @@ from fedfill.methods.fedtextgrad.presentation import PRESENTATION
 from fedfill.methods.fedtextgrad.records import State
 from fedfill.methods.fedtextgrad.settings import FedTextGradSettings
 from fedfill.methods.fedtextgrad.surprisal import meter_of
-from fedfill.methods.fedtextgrad.tutor import fits, language_models
+from fedfill.methods.fedtextgrad.tutor import CRITIC_SETTING, fits, language_models
 
 
 class FedTextGrad(Method[State]):
@@ -50,7 +50,7 @@ class FedTextGrad(Method[State]):
     def prepare(self, run: Loaded) -> dict[str, str]:
         if critic := self._own.critic_model:
             with deferrable():
-                run.backends.language_model(critic)
+                run.backends.language_model(critic, CRITIC_SETTING)
         with deferrable():
             meter_of(self.settings)
         solver = run.backends.language_model(self.settings.prompts.model)

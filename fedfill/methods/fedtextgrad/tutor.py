@@ -14,6 +14,7 @@ from fedfill.synthesis.language.account import Account, Ask, OutOfTokensError
 from fedfill.synthesis.language.model import CUT, LanguageModel, Reply
 
 OPENING, CLOSING = "<prompt>", "</prompt>"
+CRITIC_SETTING = "fedtextgrad.critic_model"
 
 CRITIC = "You give short, concrete feedback on the work of an assistant."
 WRITER = f"You write system prompts for an assistant. Put yours between {OPENING} and {CLOSING}."
@@ -49,6 +50,7 @@ MERGING = """\
 
 Merge these system prompts into one. Keep all of their information, and put the rule on the \
 format of the answer last.{density}"""
+BREVITY = " Write at most {words} words."
 UNIFORM_DENSITY = (
     " Give it uniform information density: spread the information evenly through the text, so that"
     " no part is crowded and none is empty."
@@ -139,8 +141,9 @@ class Tutor:
 
     def _write(self, request: str) -> str | None:
         """None if no try gave a whole prompt after the opening marker."""
+        words, limit = self.settings.critic_tokens // 2, ""
         for attempt in range(self._tries):
-            ask = self._ask(WRITER, request, START_OF_A_PROMPT).model_copy(
+            ask = self._ask(WRITER, request + limit, START_OF_A_PROMPT).model_copy(
                 update={"attempt": attempt}
             )
             (reply,) = self.account.ask(self._critic, [ask])
@@ -149,6 +152,8 @@ class Tutor:
             _, opened, text = (head if closed else reply.text).rpartition(OPENING)
             if whole and opened and text.strip():
                 return with_rule(text, self.settings.format_rule)
+            if reply.fault == CUT and not self.settings.small_critic:  # which heeds no limit
+                limit = BREVITY.format(words=(words := max(1, words // 2)))
         return None
 
     def _ask(self, system: str, user: str, start: str = "") -> Ask:
@@ -167,7 +172,7 @@ def language_models(
     """The solver and the critic. A site is told of no critic, and may name its own."""
     solver = settings.prompts.model
     critic = critic or settings.section(FedTextGradSettings).critic_model or solver
-    return backends.language_model(solver), backends.language_model(critic)
+    return backends.language_model(solver), backends.language_model(critic, CRITIC_SETTING)
 
 
 def fits(prompt: str, solver: LanguageModel, settings: FedTextGradSettings) -> bool:

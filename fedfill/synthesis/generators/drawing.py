@@ -25,6 +25,7 @@ from fedfill.synthesis.prompts.writing import Prompt
 
 PIPELINE_INDEX = "model_index.json"
 NO_WORKER = "no worker answered"  # the one fault that costs nothing
+NOT_A_NUMBER = "not a number"
 
 
 class Origin(BaseModel):
@@ -77,6 +78,8 @@ class Drawing(BaseModel):
     def of_sound(
         cls, samples: NDArray[np.floating], rate: int, manner: Manner | None = None
     ) -> "Drawing":
+        if not np.isfinite(samples).all():
+            return cls(fault=NOT_A_NUMBER)
         try:
             wav = waves.to_wav(waves.from_samples(samples.astype(np.float32), rate))
             waves.decode(wav)  # resampling and rounding may have left nothing

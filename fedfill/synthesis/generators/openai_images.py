@@ -10,10 +10,8 @@ from fedfill.base.errors import InputError
 from fedfill.data.entry import UnreadableError
 from fedfill.modalities.image.decoding import decode
 from fedfill.settings.generation import GeneratorSettings
-from fedfill.synthesis.endpoint import CONCURRENCY, Endpoint
+from fedfill.synthesis.endpoint import CONCURRENCY, REFUSALS, Endpoint
 from fedfill.synthesis.generators.drawing import Drawing, Order, Origin
-
-REFUSALS = ("moderation_blocked", "content_policy_violation")
 
 
 class OpenAiImages:
@@ -26,7 +24,7 @@ class OpenAiImages:
                 f"generator.backend is openai, but generator.model is {settings.named}."
                 " Set it to one of OpenAI's current image models."
             )
-        self._endpoint = Endpoint(settings, "generator")
+        self._endpoint = Endpoint(settings, "generator", "generator.model")
         self.origin = Origin(backend="openai", model=settings.named, size=settings.size)
 
     def fits(self, prompt: str) -> bool:

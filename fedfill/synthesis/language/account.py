@@ -61,7 +61,7 @@ class Account:
     def ask_some(self, model: LanguageModel, asks: Sequence[Ask]) -> list[Reply]:
         """The replies to as many of the first requests as the allowance covers at their worst."""
         replies: list[Reply] = []
-        while some := self._affordable(asks[len(replies) :]):
+        while some := self._affordable(asks[len(replies) :], model.thinking_tokens):
             replies += self.cache.fetch(
                 some,
                 lambda missing: model.reply([ask.chat for ask in missing]),
@@ -82,11 +82,13 @@ class Account:
             out_of_tokens=self.out_of_tokens,
         )
 
-    def _affordable(self, asks: Sequence[Ask]) -> Sequence[Ask]:
+    def _affordable(self, asks: Sequence[Ask], thinking: int) -> Sequence[Ask]:
         if self.allowance is None:
             return asks
         spent = (tally := self.tally()).input_tokens + tally.output_tokens
         for position, ask in enumerate(asks):
-            if not self.cache.has(ask) and (spent := spent + ask.most_tokens) > self.allowance:
-                return asks[:position]
+            if not self.cache.has(ask):
+                spent += ask.most_tokens + thinking
+                if spent > self.allowance:
+                    return asks[:position]
         return asks

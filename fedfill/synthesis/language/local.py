@@ -18,17 +18,18 @@ TOKENS_PER_BATCH = 16_000  # it bounds the memory for attention's keys and value
 class LocalModel:
     batch_size = 32
     concurrency = 1
+    thinking_tokens = 0
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, setting: str = "prompts.model") -> None:
         self.name = name
         dtype = "auto" if device.type == "cuda" else torch.float32
-        with loading("prompts.model", name) as location:
+        with loading(setting, name) as location:
             self._tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
             self._model = AutoModelForCausalLM.from_pretrained(
                 location, dtype=dtype, trust_remote_code=False
             ).to(device)
         if not self._tokenizer.chat_template:
-            raise InputError(f"prompts.model: {name} has no chat template. Use an instruct model.")
+            raise InputError(f"{setting}: {name} has no chat template. Use an instruct model.")
         pieces = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
         self._line_ends = {token for token, piece in enumerate(pieces) if "\n" in piece}
         self._ends = set(self._tokenizer.all_special_ids)
@@ -91,7 +92,7 @@ class LocalModel:
 
     def _encode(self, chat: Chat) -> list[int]:
         text = self._tokenizer.apply_chat_template(
-            chat.messages, tokenize=False, add_generation_prompt=True
+            chat.messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
         return self._tokens(text + chat.start)
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, NonNegativeInt
 
 TOO_LONG = "too long for the context"
 CUT = "cut at the token limit"
+THINKING_TOKENS = 4000  # in a request to an endpoint, whose model may think before it replies
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class LanguageModel(Protocol):
     batch_size: int
     concurrency: int
     context: int | None  # in tokens, where it is known
+    thinking_tokens: int  # the most that a request may take beyond its text and its cap
 
     def count_tokens(self, text: str) -> int: ...
 

@@ -2,48 +2,77 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import openai
 
 from fedfill.settings.generation import EndpointSettings
-from fedfill.synthesis.endpoint import CONCURRENCY, Endpoint
-from fedfill.synthesis.language.model import CUT, TOO_LONG, Chat, Reply
+from fedfill.synthesis.endpoint import CONCURRENCY, REFUSALS, Endpoint
+from fedfill.synthesis.language.dialect import Dialect
+from fedfill.synthesis.language.model import CUT, THINKING_TOKENS, TOO_LONG, Chat, Reply
 
 BYTES_PER_TOKEN = 3  # fewer than English has, as the endpoint's tokenizer is unknown
+OUT_OF_ROOM = "output limit was reached"  # OpenAI's HTTP 400, where thinking took the whole cap
+THOUGHT, END_OF_THOUGHT = "<think>", "</think>"
 
 
 class RemoteModel:
     batch_size = 1
     concurrency = CONCURRENCY
     context: int | None = None
+    thinking_tokens = THINKING_TOKENS
 
-    def __init__(self, settings: EndpointSettings, name: str) -> None:
-        self.name, self._endpoint = name, Endpoint(settings, "prompts")
+    def __init__(
+        self, settings: EndpointSettings, name: str, setting: str = "prompts.model"
+    ) -> None:
+        self.name, self._endpoint = name, Endpoint(settings, "prompts", setting)
+        self._dialect = Dialect(name, settings.is_openai)
+        self._thinks = False  # although it is asked not to
 
     def count_tokens(self, text: str) -> int:
         return math.ceil(len(text.encode()) / BYTES_PER_TOKEN)
 
     def reply(self, chats: Sequence[Chat]) -> list[Reply]:
-        return list(map(self._reply, chats))
+        with self._endpoint.calling():
+            return list(map(self._reply, chats))
 
     def _reply(self, chat: Chat) -> Reply:
+        """Only a model that is seen to think gets room for it."""
+        if self._thinks:
+            return self._request(chat, chat.max_tokens + THINKING_TOKENS)
+        first = self._request(chat, chat.max_tokens)
+        room = THINKING_TOKENS - first.input_tokens - first.output_tokens  # as budgets reckon
+        if not (self._thinks and first.fault == CUT and room > 0):
+            return first
+        second = self._request(chat, chat.max_tokens + room)
+        second.input_tokens += first.input_tokens
+        second.output_tokens += first.output_tokens
+        return second
+
+    def _request(self, chat: Chat, cap: int) -> Reply:
         held_to: Any = chat.schema and {"type": "json_schema", "json_schema": chat.schema}
-        with self._endpoint.calling():
-            try:
-                completion = self._endpoint.client.chat.completions.create(
-                    model=self.name,
-                    messages=chat.messages,
-                    response_format=held_to or openai.omit,
-                    max_completion_tokens=chat.max_tokens,
-                    temperature=chat.temperature,
-                    top_p=openai.omit if chat.top_p is None else chat.top_p,
-                    seed=chat.seed,
-                )
-            except openai.BadRequestError as error:
-                if "context" not in error.message:  # servers share no code for it
-                    raise
+        options = self._dialect.options(chat, cap)
+        try:
+            completion = self._endpoint.client.chat.completions.create(
+                model=self.name,
+                messages=chat.messages,
+                response_format=held_to or openai.omit,
+                **options,
+            )
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            if error.code in REFUSALS:
+                return Reply(fault="refused")
+            if OUT_OF_ROOM in error.message:
+                self._thinks = True
+                return Reply(fault=CUT, output_tokens=cap)
+            if "context" in error.message:  # servers share no code for it
                 return Reply(fault=TOO_LONG)
+            if self._dialect.learns_from(error, options):
+                return self._request(chat, cap)
+            raise
+        if _shows_thinking(completion):
+            self._thinks = True
         return read_completion(completion)
 
 
@@ -56,7 +85,8 @@ def read_completion(completion: Any) -> Reply:
     )
     try:
         choice = completion.choices[0]
-        reply.text = (choice.message.content or "").strip()
+        said = (choice.message.content or "").rpartition(END_OF_THOUGHT)[2]
+        reply.text = said.partition(THOUGHT)[0].strip()
         if choice.message.refusal or choice.finish_reason == "content_filter":
             reply.fault = "refused"
         elif choice.finish_reason == "length":
@@ -66,3 +96,15 @@ def read_completion(completion: Any) -> Reply:
     except (AttributeError, LookupError, TypeError):
         reply.fault = "wrong shape"
     return reply
+
+
+def _shows_thinking(completion: Any) -> bool:
+    """OpenAI counts it. Other servers hand it over beside the reply, or leave it in."""
+    with suppress(AttributeError):
+        if completion.usage.completion_tokens_details.reasoning_tokens:
+            return True
+    with suppress(AttributeError, LookupError, TypeError):
+        message = completion.choices[0].message
+        beside = (getattr(message, name, None) for name in ("reasoning", "reasoning_content"))
+        return any(beside) or any(mark in message.content for mark in (THOUGHT, END_OF_THOUGHT))
+    return False

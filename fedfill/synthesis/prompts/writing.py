@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
+from operator import not_
 from typing import Literal, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedfill.settings.generation import PromptSettings
 from fedfill.synthesis.cache import Cache
-from fedfill.synthesis.language.model import Chat, LanguageModel, Usage
-from fedfill.synthesis.naming import ClassFinder
+from fedfill.synthesis.language.model import CUT, THINKING_TOKENS, Chat, LanguageModel, Usage
+from fedfill.synthesis.naming import ClassFinder, without_stray_words
 
 MAX_PROMPT_CHARACTERS = 2000
 CAPTION_BYTES = 240  # of each, that a language model is shown
@@ -43,6 +44,8 @@ class Brief:
     captions: Sequence[str]
     count: int
     attempt: int
+    cuts: int  # earlier replies that ran into the token limit
+    whole: int  # the count at the first attempt
     seed: int
     round: int
 
@@ -56,6 +59,8 @@ class Question(BaseModel):
     captions: list[str]
     count: int
     seed: int | None  # None asks for the likeliest answer
+    # After a cut, fewer and shorter prompts get the tokens of so many. No other key has it.
+    room: int = Field(0, exclude_if=not_)
 
 
 class Answer(BaseModel):
@@ -85,6 +90,11 @@ class PromptWriter(Protocol):
         ...
 
 
+def overhead(settings: PromptSettings) -> int:
+    """The most tokens that a request takes, besides its question and its reply."""
+    return REQUEST_TOKENS + (THINKING_TOKENS if settings.writer == "openai" else 0)
+
+
 def answers_of(writer: PromptWriter, questions: Sequence[Question]) -> list[Answer]:
     chats, answers = list(map(writer.chat, questions)), []
     for chat, reply in zip(chats, writer.model.reply(chats), strict=True):
@@ -100,7 +110,7 @@ def answers_of(writer: PromptWriter, questions: Sequence[Question]) -> list[Answ
 
 def defused(caption: str) -> str:
     """Plain words of bounded length: no chat marks, no JSON, and no way to run up the bill."""
-    words = " ".join(re.sub(r"[^\w\s,.'-]", " ", caption).split())
+    words = without_stray_words(re.sub(r"[^\w\s,.'-]", " ", caption))
     return words.encode()[:CAPTION_BYTES].decode(errors="ignore")
 
 
@@ -120,24 +130,25 @@ class Prompting:
         """`count` prompts for each label. Only the budget or a ban on the template leaves fewer."""
         written: dict[str, list[Prompt]] = {label: [] for label in labels}
         faults: Counter[str] = Counter()
+        cuts: Counter[str] = Counter()
         shown = (
             {c.text: self.writer.shown(defused(c.text)) for c in captions} if self.writer else {}
         )
         texts = sorted(set(shown.values()))
         subject, out_of_tokens = self.finder.classes.subject, False
+        brief = partial(Brief, whole=count, seed=seed, round=number)
         for attempt in range(self.settings.attempts):
             briefs = [
-                Brief(label, subject(label), texts, count - len(done), attempt, seed, number)
+                brief(label, subject(label), texts, count - len(done), attempt, cuts[label])
                 for label, done in written.items()
                 if len(done) < count
             ]
-            questions = (
-                [q for brief in briefs for q in self.writer.ask(brief)] if self.writer else []
-            )
+            questions = [q for each in briefs for q in self.writer.ask(each)] if self.writer else []
             answers = self._consult(questions)
             for question, answer in zip(questions, answers, strict=False):
                 seen = [caption for caption in captions if shown[caption.text] in question.captions]
                 written[question.label] += self._accept(question, answer, seen, faults)
+                cuts[question.label] += answer.fault == CUT
             if out_of_tokens := len(answers) < len(questions):
                 break
 
@@ -162,7 +173,7 @@ class Prompting:
     def _echoes(self, label: str, captions: Sequence[Caption]) -> list[Prompt]:
         prompts = []
         for caption in captions:
-            text = self.finder.resubject(caption.text, label)
+            text = self.finder.resubject(without_stray_words(caption.text), label)
             if not self._fault(text, label):
                 prompts.append(
                     Prompt(label=label, text=text, author="template", captions=[caption])
@@ -185,7 +196,8 @@ class Prompting:
         for position, question in enumerate(questions):
             if not self.cache.has(question):
                 text = " ".join([question.subject, *question.captions]).encode()
-                spent += REQUEST_TOKENS + len(text) + question.count * self.settings.max_tokens
+                reply = (question.room or question.count) * self.settings.max_tokens
+                spent += overhead(self.settings) + len(text) + reply
                 if spent > self.max_tokens:
                     return questions[:position]
         return questions

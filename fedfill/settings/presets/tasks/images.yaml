@@ -16,6 +16,8 @@ generator:
   model: stable-diffusion-v1-5/stable-diffusion-v1-5
   steps: 30
   guidance: 7.5
+fedmgp:
+  model: google/siglip-base-patch16-224
 recipes:
   tuned:
     training:
