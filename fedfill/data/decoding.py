@@ -20,7 +20,7 @@ from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset
 from fedfill.data.entry import Entry, UnreadableError, bytes_of
 from fedfill.data.files import absolute
-from fedfill.data.modality import Medium
+from fedfill.data.modality import Medium, UnknownRangeError
 from fedfill.data.pixel_view import Pixels, PixelView
 
 DECODER = 3  # raise it whenever the same file would give other pixels or notes
@@ -127,17 +127,24 @@ def _masked(patients: Sequence[str | None], listing: bytes) -> list[str | None]:
 
 
 def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> Notes:
-    notes = Notes()
+    notes, extremes = Notes(), dict[str, tuple[float, float]]()
     for entry in track(entries, f"Reading {medium.kind.noun}s"):
         try:
             pixels, digest = medium.read(content := bytes_of(entry.content))
             patient = medium.patient(content)
             if length := medium.length_if_cut(content, pixels):
                 notes.lengths.append(length)
+        except UnknownRangeError as error:
+            extremes[entry.name] = error.low, error.high  # the advice must fit all of them
+            continue
         except UnreadableError as error:
             pixels, digest, patient = np.zeros(medium.shape, np.uint8), "", None
             notes.faults.append(str(error))
         stream.write(pixels.tobytes())
         notes.digests.append(digest)
         notes.patients.append(patient)
+    if extremes:
+        (lows, highs), first = zip(*extremes.values(), strict=True), next(iter(extremes))
+        which = f"{first}, with {len(extremes) - 1:,} others," if len(extremes) > 1 else first
+        raise UnknownRangeError.of(min(lows), max(highs), which)
     return notes

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 import numpy as np
 from PIL import Image
@@ -64,6 +65,26 @@ def digest_of(samples: bytes) -> str:
 
 class WrongKindError(InputError):
     """A source holds none of the kind that was asked for."""
+
+
+class UnknownRangeError(InputError):
+    """Of deep pixels. It is no reason to skip a file, as only the darker ones would go."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, low: float, high: float, which: str = "An image") -> Self:
+        black, white = math.floor(low), math.ceil(high)
+        if 0 <= low < high / 2:  # as a sensor of so many bits gives them
+            black, white = 0, 2 ** white.bit_length() - 1
+        error = cls(
+            f"{which} has deep pixels from {low:g} to {high:g}, and does not say which value is"
+            " black and which is white. Train with model.pixel_range, which the model then keeps:"
+            f" [{black}, {white}] fits these values, and [0, 65535] is all of 16 bits."
+        )
+        error.low, error.high = low, high
+        return error
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, model_validator
 
 from fedfill.settings.section import Count, ImportPath, Role, Section, Text
 
@@ -14,6 +14,15 @@ WHISPER = "openai/whisper-tiny"
 Part = Literal["nothing", "head", "blocks", "lora"]
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give black and then white, which is higher, such as [0, 4095]")
+    return ends
+
+
+PixelRange = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)]
+
+
 class ModelSettings(Section):
     name: Annotated[Text, Role.LOCAL] = "resnet18.a1_in1k"
     """A [backbone](recipes.md#backbones) of timm or transformers, `small-cnn` or `small-audio`."""
@@ -23,6 +32,8 @@ class ModelSettings(Section):
     """Start a backbone from its published weights."""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 224
     """Side of the square, in pixels, that images are resized to."""
+    pixel_range: Annotated[PixelRange | None, Role.PROMISE] = None
+    """Black and white in 16- and 32-bit images that do not say, such as `[0, 4095]`."""
     trains: Annotated[Part | Literal["all", "auto"], Role.PROMISE] = "all"
     """What SGD changes, and what travels. `auto` is `blocks` of a backbone, and else `all`."""
     blocks: Count = 2

@@ -22,7 +22,7 @@ from fedfill.modalities.image.medium import Images
 from fedfill.modalities.image.network import SmallCnn
 from fedfill.settings import Settings
 from fedfill.settings.audio import WHISPER_WINDOW, AudioSettings
-from fedfill.settings.model import DINOV2, SMALL_CNN, WHISPER
+from fedfill.settings.model import DINOV2, SMALL_CNN, WHISPER, PixelRange
 from fedfill.training import encoders, networks
 from fedfill.training.freezing import Freezing
 from fedfill.training.objectives import Objective, OneOfClasses
@@ -72,12 +72,13 @@ class OfImages(Blueprint):
     image_size: Annotated[int, Field(ge=1, le=1024)]
     resize: Literal["bilinear, no crop", "bicubic, no crop"] = "bilinear, no crop"
     background: str = BACKGROUND
+    pixel_range: PixelRange | None = Field(None, exclude_if=lambda ends: ends is None)
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
 
     @property
     def medium(self) -> Images:
-        return Images(self.image_size, self.resize.startswith("bicubic"))
+        return Images(self.image_size, self.resize.startswith("bicubic"), self.pixel_range)
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
         if len({*self.mean}) == len({*self.std}) == 1:  # much quicker with channels last
@@ -184,7 +185,8 @@ def blueprint_of(settings: Settings, known: ClassMap) -> Blueprint:
     model, is_audio = settings.model, settings.data.kind == "audio"
     name = model.code.partition(":")[2] if model.code else model.name
     shared: dict[str, Any] = {"architecture": name, "classes": known.names}
-    shared |= {"audio": settings.audio} if is_audio else {"image_size": model.image_size}
+    of_images = model.model_dump(include={"image_size", "pixel_range"})
+    shared |= {"audio": settings.audio} if is_audio else of_images
     if model.trains != "all":
         shared["freezing"] = model.model_dump(include={"trains", "blocks", "lora_rank"})
     if not model.is_encoder:

@@ -151,7 +151,8 @@ def _real_vectors(catalog: Catalog, source: str, embeddings: Embeddings) -> Vect
             f"{source} has {len(entries)} images; a distance needs {MIN_REAL} or more."
         )
     chosen = [entries[row] for row in _some(len(entries))]
-    decode_entries(source, chosen, catalog.record.classes, Images(1), skip_unreadable=False)
+    medium = Images(1, pixel_range=catalog.folder.settings().model.pixel_range)
+    decode_entries(source, chosen, catalog.record.classes, medium, skip_unreadable=False)
     parts = [
         embeddings.scorer.images([decode(e.content) for e in chosen[start : start + REAL_BATCH]])
         for start in track(range(0, len(chosen), REAL_BATCH), "Embedding real images")

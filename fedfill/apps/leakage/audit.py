@@ -90,7 +90,8 @@ def audit(source: str, settings: Settings, count: int) -> Leakage:
         raise InputError("The audit draws on this machine, with diffusers or generator.code.")
     entries = list_entries(source, IMAGE)
     classes = ClassMap.from_labels((e.label for e in entries), settings.data.classes, fewest=1)
-    data = decode_entries(source, entries, classes, Images(1), settings.data.skip_unreadable)
+    medium = Images(1, pixel_range=settings.model.pixel_range)
+    data = decode_entries(source, entries, classes, medium, settings.data.skip_unreadable)
     data = data[np.unique(data.digests, return_index=True)[1]]  # a copy is no other image
     backends = Backends(settings, classes, choose_device(settings.device), Cancellation())
     random = np.random.default_rng(derive_seed(settings.seed, "leakage"))

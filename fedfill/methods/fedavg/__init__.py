@@ -32,6 +32,7 @@ METHOD = Declaration(
     | dict.fromkeys(("training", "server"), descends)
     | {
         "frozen.enabled": lambda settings: settings.model.trains != "all",
+        "model.pixel_range": lambda settings: settings.data.kind == "image",
         "model.blocks": lambda settings: settings.model.trains == "blocks",
         "model.lora_rank": lambda settings: settings.model.trains == "lora",
         "tuning": lambda settings: settings.tuning.enabled and descends(settings),

@@ -26,7 +26,8 @@ METHOD = Declaration(
     code="fedfill.methods.fedmgp.method:FedMgp",
     sections={"fedmgp": FedMgpSettings},
     often_set=("model",),
-    reads=always("fedmgp", *(f"training.{n}" for n in TRAINING), *(f"server.{n}" for n in SERVER)),
+    reads=always("fedmgp", "model.pixel_range")
+    | always(*(f"training.{n}" for n in TRAINING), *(f"server.{n}" for n in SERVER)),
     check=_check,
     compared_with=("promptfl", "clip-local"),
 )

@@ -43,7 +43,8 @@ class FedMgp(Method[State]):
         return export(r, state)
 
     def medium(self) -> Images:
-        return Images(clip_input(self._own.model).image_size)
+        size = clip_input(self._own.model).image_size
+        return Images(size, pixel_range=self.settings.model.pixel_range)
 
     def sampling(self) -> Sampling:
         own = self._own
@@ -55,13 +56,14 @@ class FedMgp(Method[State]):
             architecture=self._own.model,
             classes=classes.names,
             subjects=tuple(map(classes.subject, classes.names)),
+            pixel_range=self.settings.model.pixel_range,
             **vars(clip_input(self._own.model)),
             **self._own.model_dump(include=set(ClipBlueprint.model_fields)),
         )
 
     def form(self) -> object:
-        own = self._own
-        return self.state, own.model, own.groups, own.length, own.modalities, own.slots
+        own, ends = self._own, self.settings.model.pixel_range
+        return self.state, own.model, own.groups, own.length, own.modalities, own.slots, ends
 
     def prepare(self, run: Loaded) -> dict[str, str]:
         return {"CLIP model": revision(self._own.model, "config.json")}

@@ -3,39 +3,42 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from fedfill.data.entry import Content, UnreadableError, bytes_of
 from fedfill.data.pixel_view import Pixels
-from fedfill.modalities.image import dicom, formats
+from fedfill.modalities.image import depth, dicom, formats, frames
 
 MAX_PIXELS = 64_000_000
 BACKGROUND = "white"
 
 
-def decode(content: Content) -> Image.Image:
-    """The picture as a viewer shows it: upright, in 8-bit RGB, on a white background."""
+def decode(
+    content: Content, pixel_range: depth.Range | None = None, may_guess: bool = True
+) -> Image.Image:
+    """The picture as a viewer shows it: upright, in 8-bit RGB, on a white background.
+
+    To guess is to stretch a deep picture of unknown range over its own. That does for looking at
+    it, but not for a classifier.
+    """
     content = bytes_of(content)
     try:
         if dicom.is_dicom(content):
             return dicom.decode(content, MAX_PIXELS)
         with formats.opened(content) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return _to_rgb(ImageOps.exif_transpose(opened))
+            frames.seek_the_picture(opened, MAX_PIXELS)
+            return _to_rgb(depth.in_eight_bits(opened, content, pixel_range, may_guess))
     except Image.DecompressionBombError:
         raise UnreadableError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
+        if formats.begins_an_image(content) or content.startswith((b"II*", b"MM\0*")):
+            raise UnreadableError("damaged, or a rare form of its format; save it as PNG") from None
         raise UnreadableError("empty, or not an image") from None
-    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
+    except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
         raise UnreadableError(str(error)) from None
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F"):
-        raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
     if image.has_transparency_data:
         backdrop = Image.new("RGBA", image.size, BACKGROUND)
         image = Image.alpha_composite(backdrop, image.convert("RGBA"))

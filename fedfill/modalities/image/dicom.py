@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from fedfill.base.errors import InputError
@@ -19,7 +18,6 @@ SUFFIXES = {".dcm", ".dicom", ".ima"}
 # Old files lack the preamble. They begin with one of the first tags of group 2 or 8.
 BARE = re.compile(rb"[\x02\x08]\0[\0\x01\x05\x06\x08\x12-\x16]\0([A-Z]{2}|[\x02-\xfe]\0\0\0)")
 IMPLICIT_VR, EXPLICIT_VR = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1"
-FAR = 1e12  # beyond any window
 
 
 def is_dicom(content: bytes) -> bool:
@@ -28,7 +26,8 @@ def is_dicom(content: bytes) -> bool:
 
 def decode(content: bytes, max_pixels: int) -> Image.Image:
     with _reading(content) as scan:
-        from pydicom.pixels import apply_color_lut
+        from fedfill.modalities.image.dicom_codecs import plug_in_for
+        from fedfill.modalities.image.dicom_display import shares_of_white
 
         if int(scan.get("NumberOfFrames") or 1) > 1:
             raise UnreadableError("DICOM with several frames; save the one that counts")
@@ -36,14 +35,8 @@ def decode(content: bytes, max_pixels: int) -> Image.Image:
             raise UnreadableError("DICOM without a picture")
         if scan.Rows * scan.Columns > max_pixels:
             raise Image.DecompressionBombError
-        values, meaning = scan.pixel_array, scan.PhotometricInterpretation
-        if meaning == "PALETTE COLOR":
-            shares = (colours := apply_color_lut(values, scan)) / np.iinfo(colours.dtype).max
-        elif meaning.startswith("MONOCHROME"):
-            shares = _windowed(values, scan)
-        else:
-            shares = values / (2**scan.BitsStored - 1)
-        shares = 1 - shares if meaning == "MONOCHROME1" else shares
+        scan.pixel_array_options(decoding_plugin=plug_in_for(scan))
+        shares = shares_of_white(scan.pixel_array, scan)
         return Image.fromarray((255 * shares).round().astype(np.uint8)).convert("RGB")
 
 
@@ -52,22 +45,6 @@ def patient(content: bytes) -> str | None:
     with _reading(content, stop_before_pixels=True) as scan:
         name = str(scan.get("PatientID") or "").strip()
     return hashlib.sha256(name.encode()).hexdigest()[:16] + patient_key(name) if name else None
-
-
-def _windowed(stored: NDArray[Any], scan: Any) -> NDArray[np.float64]:
-    """From 0 to 1, by the file's first look-up table or window, or else by its own range."""
-    from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing
-
-    values = apply_modality_lut(stored, scan)
-    if scan.get("VOILUTSequence"):
-        bits = scan.VOILUTSequence[0].LUTDescriptor[2]
-        return apply_voi(values.round().astype(np.int64), scan) / (2**bits - 1)
-    values = values.astype(np.float64)
-    ends = np.array([values.min(), values.max()])
-    if scan.get("WindowWidth") and scan.get("WindowCenter") is not None:
-        # pydicom's output range depends on other tags, so ask what its extremes are.
-        values, ends = (apply_windowing(each, scan) for each in (values, np.array([-FAR, FAR])))
-    return (values - ends[0]) / (ends[1] - ends[0] or 1)
 
 
 @contextmanager

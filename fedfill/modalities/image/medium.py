@@ -1,6 +1,6 @@
 """Images as a modality, and as the squares that a classifier takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +9,8 @@ from fedfill.data.entry import Content, Entry
 from fedfill.data.modality import Augment, Modality, digest_of
 from fedfill.data.pixel_view import Pixels
 from fedfill.modalities.image import decoding, dicom, formats
+from fedfill.modalities.image.depth import Range
+from fedfill.settings import Settings
 from fedfill.settings.learning import Augmentation
 
 
@@ -16,7 +18,11 @@ from fedfill.settings.learning import Augmentation
 class Images:
     size: int
     bicubic: bool = False  # as transformers' backbones were trained
+    pixel_range: Range | None = field(default=None, repr=False)
     size_setting: ClassVar[str] = "model.image_size"
+
+    def __str__(self) -> str:
+        return f"{self!r} from {self.pixel_range}" if self.pixel_range else repr(self)
 
     @property
     def kind(self) -> Modality:
@@ -27,7 +33,7 @@ class Images:
         return self.size, self.size, 3
 
     def read(self, content: Content) -> tuple[Pixels, str]:
-        image = decoding.decode(content)
+        image = decoding.decode(content, self.pixel_range, may_guess=False)
         return decoding.to_pixels(image, self.size, self.bicubic), digest_of(image.tobytes())
 
     def augmenter(self, settings: Augmentation, random: np.random.Generator) -> Augment:
@@ -45,6 +51,10 @@ class Images:
         """There are none."""
 
 
+def _medium(settings: Settings) -> Images:
+    return Images(settings.model.image_size, settings.model.is_encoder, settings.model.pixel_range)
+
+
 def _demo() -> list[Entry]:
     from fedfill.modalities.image.digits import handwritten_digits  # slow to load
 
@@ -58,7 +68,7 @@ IMAGE = Modality(
     suffixes=formats.SUFFIXES,
     own_suffix=".png",
     demos={"demo:digits": _demo},
-    medium=lambda settings: Images(settings.model.image_size, settings.model.is_encoder),
+    medium=_medium,
     picture=decoding.decode,
     other_columns=("img",),
     recognises=formats.begins_an_image,
