@@ -124,6 +124,12 @@ def test_other_tags_and_tables_are_applied():
     assert shows(png(np.dstack([deep(), alpha])), np.where(alpha, GREY, 255), TWELVE)
 
 
+@pytest.mark.parametrize("name", STATED)
+def test_half_a_deep_file_is_unreadable(name):
+    with pytest.raises(UnreadableError):
+        decode(STATED[name][: len(STATED[name]) // 2])
+
+
 def test_captioners_see_such_a_picture_without_a_range():
     assert np.ptp(np.asarray(decode(png(deep(GREY // 2))))) == 255
 

@@ -136,6 +136,13 @@ def test_other_dicom_is_refused(content, why):
         decode(content)
 
 
+def test_half_a_compressed_picture_is_refused(monkeypatch):
+    whole = ENCODERS[syntax := uid.JPEGLosslessSV1]
+    monkeypatch.setitem(ENCODERS, syntax, lambda values: whole(values)[:-100])
+    with pytest.raises(UnreadableError, match="cut short"):
+        decode(dicom(np.arange(1024, dtype=np.uint16).reshape(32, 32), compressed=syntax))
+
+
 @pytest.fixture
 def scans(tmp_path, digits):
     for number, entry in enumerate(digits):

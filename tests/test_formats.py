@@ -10,6 +10,7 @@ import pytest
 import soundfile
 
 from fedfill.base.errors import InputError
+from fedfill.data.entry import UnreadableError
 from fedfill.data.files import File
 from fedfill.modalities.audio import waves
 from fedfill.modalities.image import formats
@@ -34,8 +35,8 @@ def bare(content, implicit):
     return stream.getvalue()
 
 
-def sound(kind):
-    soundfile.write(stream := io.BytesIO(), TONE, waves.RATE, format=kind)
+def sound(kind, wave=TONE, **options):
+    soundfile.write(stream := io.BytesIO(), wave, waves.RATE, format=kind, **options)
     return stream.getvalue()
 
 
@@ -65,7 +66,7 @@ def test_a_picture_is_known_and_read_under_any_name(tmp_path, name):
     assert difference(file) <= 1
 
 
-@pytest.mark.parametrize("kind", ["WAV", "RF64", "W64", "FLAC", "AIFF", "CAF", "NIST"])
+@pytest.mark.parametrize("kind", ["WAV", "RF64", "W64", "FLAC", "AIFF", "CAF", "AU", "NIST"])
 def test_a_clip_is_known_and_read_under_any_name(tmp_path, kind):
     file = named(tmp_path / "take.1", sound(kind))
     assert (IMAGE.holds(file), AUDIO.holds(file)) == (False, True)
@@ -86,6 +87,26 @@ def test_a_clip_is_known_and_read_under_any_name(tmp_path, kind):
 def test_other_files_are_neither(tmp_path, name, content):
     file = named(tmp_path / name, content)
     assert (IMAGE.holds(file), AUDIO.holds(file)) == (False, False)
+
+
+@pytest.mark.parametrize("kind", ["RF64", "W64", "AIFF", "AU", "MP3"])
+def test_half_a_clip_is_refused(kind):
+    with pytest.raises(UnreadableError, match="cut short"):
+        waves.decode((whole := sound(kind))[: len(whole) // 2])
+
+
+def test_an_mp3_is_read_whole_or_refused(tmp_path):
+    wave = np.random.default_rng(0).uniform(-0.5, 0.5, 10 * waves.RATE)
+    varying, steady = (
+        sound("MP3", wave, bitrate_mode=mode, compression_level=0.1)
+        for mode in ("VARIABLE", "CONSTANT")
+    )
+    assert AUDIO.holds(named(tmp_path / "take", varying))
+    assert len(waves.decode(varying)) == len(wave)
+    assert len(waves.decode(steady.replace(b"Info", bytes(4), 1))) >= len(wave)
+    fading = sound("MP3", np.concatenate([wave[: waves.RATE], wave / 1e6]))
+    with pytest.raises(UnreadableError, match=r"length|cut short"):
+        waves.decode(fading.replace(b"Xing", bytes(4), 1))
 
 
 def test_heic_names_the_extra_that_it_needs(monkeypatch):

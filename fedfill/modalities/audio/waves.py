@@ -16,21 +16,28 @@ RATES = range(1000, 384_001)
 SILENCE = 1e-4  # from the lowest sample to the highest: three steps at 16 bits
 SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf"}
 SIGNATURE = re.compile(
-    rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|ID3[\x02-\x04]|caff\0|NIST_1A|riff\.\x91",
+    rb"(RIFF|RIFX|RF64)....WAVE|riff\.\x91|FORM....AIF[FC]|fLaC|OggS|caff\0|\.snd\0|NIST_1A"
+    rb"|ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
     re.DOTALL,
 )
+CLAIM = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)", re.M)
+MP3_SHARE = 0.95  # of its length, which libsndfile only estimates where no header states it
 UNKNOWN_LENGTH = 0x7FFF_0000  # a program that writes WAV into a pipe claims this size or more
 
 Wave = NDArray[np.float32]
 
 
 def decode(content: Content) -> Wave:
+    stream = io.BytesIO(bytes_of(content))
     try:
-        with soundfile.SoundFile(io.BytesIO(bytes_of(content))) as file:
+        with soundfile.SoundFile(stream) as file:
             _check_header(file)
             samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
-            if len(samples) < file.frames:
+            is_mp3 = file.format == "MP3"
+            if len(samples) < file.frames * (MP3_SHARE if is_mp3 else 1):
                 raise UnreadableError("cut short")
+            if is_mp3 and stream.tell() + 1024 < MP3_SHARE * len(stream.getvalue()):
+                raise UnreadableError("an MP3 that does not state its length; save it as WAV")
     except soundfile.LibsndfileError:
         raise UnreadableError("empty, damaged, or not a sound") from None
     return from_samples(samples, rate)
@@ -55,9 +62,10 @@ def to_wav(wave: Wave) -> bytes:
 
 
 def _check_header(file: soundfile.SoundFile) -> None:
-    # libsndfile reads what is left of a WAV or Ogg file, and only notes that the end is missing.
-    claimed = re.search(r"^data\s*: (\d+) \(should be", file.extra_info, re.MULTILINE)
-    if (claimed and int(claimed[1]) < UNKNOWN_LENGTH) or "end-of-stream" in file.extra_info.lower():
+    # libsndfile reads what is left of a file, and only notes that the end is missing.
+    sizes = CLAIM.findall(file.extra_info)
+    is_short = any(int(real) < int(claimed) < UNKNOWN_LENGTH for claimed, real in sizes)
+    if is_short or "end-of-stream" in file.extra_info.lower():
         raise UnreadableError("cut short")
     if file.samplerate not in RATES:
         raise UnreadableError(f"its sample rate is not from {RATES[0]:,} to {RATES[-1]:,}")

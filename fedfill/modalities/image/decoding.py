@@ -11,6 +11,8 @@ from fedfill.modalities.image import depth, dicom, formats, frames
 
 MAX_PIXELS = 64_000_000
 BACKGROUND = "white"
+# Pillow's plug-ins and imagecodecs share no base class for this.
+DAMAGE = (EOFError, LookupError, OSError, RuntimeError, SyntaxError, TypeError, ValueError)
 
 
 def decode(
@@ -34,7 +36,7 @@ def decode(
         if formats.begins_an_image(content) or content.startswith((b"II*", b"MM\0*")):
             raise UnreadableError("damaged, or a rare form of its format; save it as PNG") from None
         raise UnreadableError("empty, or not an image") from None
-    except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise UnreadableError(str(error)) from None
 
 

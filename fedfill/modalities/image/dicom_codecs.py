@@ -11,6 +11,7 @@ from pydicom import uid
 from pydicom.pixels import get_decoder
 
 NAME = "fedfill"
+END_OF_IMAGE = b"\xff\xd9"
 JPEG = (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
 SYNTAXES = (*JPEG, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
 
@@ -36,6 +37,8 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(frame: bytes, runner: Any) -> bytearray:
     if runner.transfer_syntax in JPEG:
+        if END_OF_IMAGE not in frame:  # libjpeg would fill the rest with grey
+            raise ValueError("its picture is cut short")
         # With the same space on both sides, colours stay as stored, for pydicom to convert.
         space = "RGB" if runner.samples_per_pixel == 3 else None
         values = imagecodecs.jpeg8_decode(frame, colorspace=space, outcolorspace=space)
