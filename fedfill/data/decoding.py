@@ -145,6 +145,6 @@ def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> 
         notes.patients.append(patient)
     if extremes:
         (lows, highs), first = zip(*extremes.values(), strict=True), next(iter(extremes))
-        which = f"{first}, with {len(extremes) - 1:,} others," if len(extremes) > 1 else first
+        which = f"{first} (one of {len(extremes):,})" if len(extremes) > 1 else first
         raise UnknownRangeError.of(min(lows), max(highs), which)
     return notes
