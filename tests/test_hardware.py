@@ -2,13 +2,14 @@
 
 import platform
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 import torch
 
-from fedfill.base.hardware import release_threads, use_threads
+from fedfill.base.hardware import in_turn, release_threads, use_threads
 from tests.conftest import eventually
 from tests.helpers import call
 
@@ -52,3 +53,17 @@ def test_released_helpers_end_and_come_back_for_the_same_sum():
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(step).result()
+
+
+@pytest.mark.parametrize(("kind", "shared"), [("mps", False), ("cuda", True), ("cpu", True)])
+def test_only_an_apple_gpu_keeps_a_second_thread_out(kind, shared):
+    device, entered = torch.device(kind), threading.Event()
+
+    def second():
+        with in_turn(device):
+            entered.set()
+
+    with in_turn(device):
+        threading.Thread(target=second).start()
+        assert entered.wait(60 if shared else 0.2) == shared
+    assert entered.wait(60)
