@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from fedfill.engine.run import Loaded
 
 MAX_ROWS = 100
-MAX_COLUMNS = 30
 SHEET_MARK = ("Software", "fedfill check --probe")
 
 
@@ -48,20 +47,22 @@ def check(
     from fedfill.engine.downloads import vet
     from fedfill.engine.loading import load
     from fedfill.engine.method import method_of
-    from fedfill_cli import estimates
+    from fedfill_cli import check_data, estimates
 
     _show_contacts(settings)
     with estimates.stating_sizes(settings):
         run = load(settings)
     exchange = settings.sites.exchange
-    clients = _show_sites(run, exchange) if exchange else _show_split(run)
-    for reason, count in run.data.left_out.items():
-        say(f"Left out of training, as they {reason}: {count:,}.")
+    check_data.show_reading(run.data)
+    noun = _noun(run)
+    clients = _show_sites(run, exchange) if exchange else check_data.show_split(run.data, noun)
+    check_data.show_gaps(run.data, noun)
+    check_data.draw_sheet(run.data)
     forecast = method_of(settings).forecast(run)
     estimates.show_traffic(settings, forecast, clients)
     _show_cost(run, forecast)
     estimates.show_downloads(downloads := vet(run))
-    estimates.show_time(run, forecast, _noun(run))
+    estimates.show_time(run, forecast, noun)
     estimates.show_disk(run, forecast)
     vetted = "Settings and data" if any(downloads.values()) else "Settings, data and models"
     say(f"{vetted} are in order. Training would run on {choose_device(settings.device)}.")
@@ -130,32 +131,6 @@ def _show_sites(run: "Loaded", exchange: str) -> int:
     if run.settings.wants_captions and (hosts := outside_services(run.settings)):
         say(f"Only sites that have agreed to {' and '.join(hosts)} will send captions.")
     return max(len(sites), run.settings.clients.per_round)
-
-
-def _show_split(run: "Loaded") -> int:
-    """Returns how many clients there are."""
-    names, holdings = run.data.classes.names, run.data.holdings()
-    show_table(
-        ("client", "domain", *names[:MAX_COLUMNS], "train", "held back"),
-        (
-            (
-                client,
-                held.domains[0] if len(held.domains) == 1 else f"{len(held.domains)} domains",
-                *(count or "." for count in held.train[:MAX_COLUMNS]),
-                sum(held.train),
-                held.validation,
-            )
-            for client, held in list(holdings.items())[:MAX_ROWS]
-        ),
-        left=2,
-    )
-    cut = len(holdings) > MAX_ROWS or len(names) > MAX_COLUMNS
-    say(
-        f"{len(holdings)} client{'s' * (len(holdings) != 1)}, {len(names)} classes, "
-        f"{len(run.data.test or ())} test {_noun(run)}s."
-        + (f" The table stops at {MAX_ROWS} clients and {MAX_COLUMNS} classes." if cut else "")
-    )
-    return len(holdings)
 
 
 def _show_cost(run: "Loaded", forecast: "Forecast") -> None:

@@ -15,6 +15,8 @@ from fedfill.settings.registry import RECOMMENDED
 from fedfill_cli.project import repository
 from fedfill_cli.project.files import project_files
 from fedfill_cli.project.plan import Endpoint, plan_for
+from fedfill_cli.project.watching import listed_folders
+from fedfill_cli.reading import ReadingAssignments, reading_from
 from fedfill_cli.terminal import say
 
 
@@ -31,6 +33,7 @@ def init(
     upper_folders: Annotated[
         UpperFolders | None, Option(help="What the folders above the class folders are.")
     ] = None,
+    assignments: ReadingAssignments = None,
     endpoint: Annotated[
         str | None,
         Option(metavar="URL", help="A language model's endpoint. Without it, a local model."),
@@ -40,15 +43,23 @@ def init(
     ] = None,
 ) -> None:
     """Start a project that suits your data and this machine, with Git, DVC and notebooks."""
-    if not train and (test or upper_folders or endpoint or endpoint_model):
-        raise InputError("--test, --upper-folders and --endpoint need --train.")
+    if not train and (test or upper_folders or assignments or endpoint or endpoint_model):
+        raise InputError("--test, --upper-folders, --set and --endpoint need --train.")
     _require_place(folder, [path for path in (train, test) if path])
     plan = None
     if train:
-        data = DataSettings(train=str(train), test=test and str(test), upper_folders=upper_folders)
+        upper = [f"data.upper_folders={upper_folders}"] if upper_folders else []
+        reading = reading_from([*upper, *(assignments or ())])
+        data = DataSettings(train=str(train), test=test and str(test), **reading)
         plan = plan_for(data, _endpoint(endpoint, endpoint_model))
+    listed = listed_folders(plan.listings, folder) if plan else []
+    for each in listed or ():
+        repository.refuse_tracked(folder, each)
     own, tested = (_as_seen_from(folder, path) if path else None for path in (train, test))
-    files = project_files(own, tested, plan)
+    is_movable = bool(train and not train.is_absolute())
+    places = (Path(os.path.relpath(each)) if is_movable else each for each in listed or ())
+    watched = None if listed is None else [_as_seen_from(folder, place) for place in places]
+    files = project_files(own, tested, plan, watched)
     if taken := [name for name in files if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was changed.")
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from fedfill.base.errors import InputError
 from fedfill_cli.options import AsJson
+from fedfill_cli.reading import ReadingAssignments, as_its_run_reads
 from fedfill_cli.terminal import say, show_table
 
 if TYPE_CHECKING:
@@ -32,12 +33,14 @@ def evaluate(
     device: Device = "auto",
     plug_in: PlugInName = None,
     global_head: GlobalHead = False,
+    assignments: ReadingAssignments = None,
 ) -> None:
     """Score a model on labelled data, by class and by domain."""
     from fedfill.engine.presentation import percent
 
     model = _load(model_dir, device, plug_in, global_head)
-    result, head = model.evaluate(data, skip_unreadable)
+    with as_its_run_reads(model_dir, assignments or ()) as rules:
+        result, head = model.evaluate(data, skip_unreadable, rules)
     if as_json:
         print(json.dumps(result.model_dump() | (head.facts() if head else {}), indent=1))
         return
@@ -56,6 +59,8 @@ def evaluate(
             for name, s in result.by_domain.items()
         ),
     )
+    if absent := [name for name, scores in result.by_class.items() if not scores.count]:
+        say(f"There is no {noun} of {', '.join(absent[:20])}, and so no balanced accuracy.")
     say(f"Accuracy {result.accuracy:.1%} on {result.count} {noun}s.")
     if head:
         say(head.in_words())
@@ -69,11 +74,12 @@ def predict(
     plug_in: PlugInName = None,
     global_head: GlobalHead = False,
     skip_unreadable: SkipUnreadable = False,
+    assignments: ReadingAssignments = None,
 ) -> None:
     """Name the class of each file. A model with plug-ins chooses one for all of them together."""
-    predictions, head = _load(model_dir, device, plug_in, global_head).predict(
-        paths, skip_unreadable
-    )
+    model = _load(model_dir, device, plug_in, global_head)
+    with as_its_run_reads(model_dir, assignments or ()) as rules:
+        predictions, head = model.predict(paths, skip_unreadable, rules)
     if as_json:
         print(json.dumps([vars(p) | (head.facts() if head else {}) for p in predictions], indent=1))
         return

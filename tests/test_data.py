@@ -10,10 +10,7 @@ import pytest
 
 from fedfill import InputError
 from fedfill.data.classes import ClassMap
-from fedfill.data.files import File
-from fedfill.data.lists import COLUMNS
 from fedfill.data.sources import list_entries
-from fedfill.data.tables import csv_rows
 from fedfill.modalities.registry import IMAGE
 from fedfill.modalities.run_data import EVERYTHING, Sampling, run_data
 from fedfill.settings import resolve
@@ -50,9 +47,9 @@ def test_hub_parquet_has_integer_labels_named_in_its_metadata(tmp_path, digits):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"photo": [b""], "label": ["a"]}, "needs the columns image and label. It has: photo"),
-        ({"image": [b"", b""], "label": ["a", None]}, "row 1 has no label"),
-        ({"image": ["a.png"], "label": ["a"]}, "must hold the files' bytes"),
+        ({"photo": [b""], "label": ["a"]}, "needs a column called image or .* It has: photo"),
+        ({"image": [b""], "label": [None]}, "holds no images. 1 have no label"),
+        ({"image": [[1, 2]], "label": ["a"]}, "must hold files or their paths"),
         ({"image": [b""], "label": [["a", "b"]]}, "one name per row"),
     ],
 )
@@ -84,11 +81,8 @@ def test_every_unreadable_file_is_named_or_counted(tmp_path, digits):
     assert load(root, "data.skip_unreadable=true").skipped == 2
 
 
-def test_images_at_mixed_depths_and_split_folders_are_explained(tmp_path, digits):
+def test_images_at_mixed_depths_are_named(tmp_path, digits):
     write_folders(tmp_path / "a/train", digits[:20])
-    write_folders(tmp_path / "a/test", digits[20:30])
-    with pytest.raises(InputError, match="splits, not domains"):
-        list_entries(str(tmp_path / "a"), IMAGE)
     (tmp_path / "a/train/loose.png").write_bytes(digits[0].content)
     with pytest.raises(InputError, match=r"loose\.png"):
         list_entries(str(tmp_path / "a/train"), IMAGE)
@@ -145,5 +139,5 @@ def test_the_modalities_load_without_torch():
 def test_a_columns_name_may_hold_another_separator(tmp_path, between, note):
     rows = (("path", "label", note), ("a.png", "cat", "1"))
     (file := tmp_path / "list.csv").write_text("\n".join(map(between.join, rows)))
-    ((_, cells),) = csv_rows(File(str(file)), COLUMNS)
-    assert cells == {"file": "a.png", "label": "cat"}
+    (entry,) = list_entries(str(file), IMAGE)
+    assert (entry.name, entry.label) == (str(tmp_path / "a.png"), "cat")

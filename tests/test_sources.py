@@ -66,7 +66,7 @@ def test_a_list_with_faults_names_them(folders):
         (sheet(rows, "picture,label,site").encode(), "column called path"),
         (sheet([*rows, ("gone.png", "one", "")]).encode(), "gone.png: No such file"),
         (sheet([*rows, (rows[0][0], "other", "")]).encode(), "again, with another label"),
-        (sheet([rows[0], ("a.png", "", "")]).encode(), "line 3 has no label"),
+        (sheet([rows[0], ("", "one", "")]).encode(), "line 3 has no file"),
     ):
         table.write_bytes(content)
         with pytest.raises(InputError, match=message):

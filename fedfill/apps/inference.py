@@ -14,17 +14,20 @@ from fedfill.base.errors import InputError, bullets, require_known
 from fedfill.base.progress import track
 from fedfill.data import lists, tables
 from fedfill.data.classes import ClassMap
+from fedfill.data.contradictions import uncontradicted
 from fedfill.data.dataset import Dataset
 from fedfill.data.decoding import decode_entries
 from fedfill.data.entry import UnreadableError
-from fedfill.data.files import File, files_below, locate
-from fedfill.data.modality import Modality
+from fedfill.data.files import File, locate
+from fedfill.data.folders import sifted, unignored_files
+from fedfill.data.listing import USUAL, Listing
 from fedfill.data.pixel_view import AnyPixels
-from fedfill.data.sources import list_entries
-from fedfill.data.upper_folders import unnamed_if_doubtful
+from fedfill.data.sources import read_source
+from fedfill.data.upper_folders import unname_if_doubtful
 from fedfill.engine.models import has_plug_ins, load_model, open_plug_ins
 from fedfill.engine.plug_ins import PlugIns
 from fedfill.runs.models import model_folder
+from fedfill.settings.data import DataSettings
 from fedfill.storage.s3 import PREFIX
 from fedfill.training.classifier import EVALUATION_BATCH, Classifier
 from fedfill.training.metrics import Evaluation, evaluate_logits
@@ -70,16 +73,19 @@ class Model:
             require_known("plug-in", plug_in, store.index.plug_ins if store else ())
         return cls(classifier, store if store and store.in_use() else None, plug_in)
 
-    def evaluate(self, source: str, skip_unreadable: bool) -> tuple[Evaluation, HeadUsed | None]:
-        data = read_labelled(self.classifier, source, skip_unreadable)
+    def evaluate(
+        self, source: str, skip_unreadable: bool, rules: DataSettings = USUAL
+    ) -> tuple[Evaluation, HeadUsed | None]:
+        data = read_labelled(self.classifier, source, skip_unreadable, rules)
         logits, head = self._finish(self._begin(data.pixels))
         return evaluate_logits(logits, data, self.classifier.blueprint.classes), head
 
     def predict(
-        self, paths: Sequence[str], skip_unreadable: bool = False
+        self, paths: Sequence[str], skip_unreadable: bool = False, rules: DataSettings = USUAL
     ) -> tuple[list[Prediction], HeadUsed | None]:
         classes, medium = self.classifier.blueprint.classes, self.classifier.blueprint.medium
-        files = [file for path in paths for file in _files_at(locate(str(path)), medium.kind)]
+        listings = (Listing(locate(str(path)), medium.kind, rules) for path in paths)
+        files = [file for listing in listings for file in _files_at(listing)]
         if not files:
             raise InputError(f"There are no {medium.kind.noun}s in {', '.join(map(str, paths))}.")
         begun, read, unreadable = [], [], []
@@ -122,19 +128,37 @@ class Model:
         return self.store.logits(name, begun), HeadUsed(name)
 
 
-def _files_at(place: str, kind: Modality) -> list[File]:
-    if file := File.at(place):
-        return lists.listed_files(file) if file.suffix in tables.CSV_SUFFIXES else [file]
+def _files_at(listing: Listing) -> list[File]:
+    if file := File.at(place := listing.source):
+        is_list = file.suffix in tables.CSV_SUFFIXES | tables.JSON_SUFFIXES
+        return lists.listed_files(file, listing) if is_list else [file]
     if not place.startswith(PREFIX) and not Path(place).exists():
         return [File(place)]  # to be named with all the others that cannot be read
-    return list(filter(kind.holds, files_below(place)))
+    files = unignored_files(listing, place)
+    samples, _ = sifted(listing, files)
+    _tell_of_gaps(listing)
+    return [files[path] for path in samples]
 
 
-def read_labelled(classifier: Classifier, source: str, skip_unreadable: bool) -> Dataset:
+def _tell_of_gaps(listing: Listing) -> None:
+    for reason, count in listing.left_out().items():
+        logger.info("Left out of %s, as they %s: %s.", listing.source, reason, f"{count:,}")
+
+
+def read_labelled(
+    classifier: Classifier, source: str, skip_unreadable: bool, rules: DataSettings = USUAL
+) -> Dataset:
     classes, medium = ClassMap(names=classifier.blueprint.classes), classifier.blueprint.medium
-    entries = unnamed_if_doubtful(source, list_entries(source, medium.kind))
+    known = rules.model_copy(update={"classes": dict.fromkeys(classes.names)})
+    listing = read_source(source, medium.kind, known)
+    unname_if_doubtful(listing)
+    listing.keep_scored()
+    _tell_of_gaps(listing)
     try:
-        return decode_entries(source, entries, classes, medium, skip_unreadable, may_cut=True)
+        entries = listing.entries
+        return uncontradicted(
+            decode_entries(source, entries, classes, medium, skip_unreadable, may_cut=True)
+        )
     except InputError as error:
         advice = str(error).replace("set data.skip_unreadable to true", "pass --skip-unreadable")
         raise InputError(advice, error.detail) from None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from fedfill.base.errors import InputError
-from fedfill.data.sources import tidy_name
+from fedfill.data.names import refuse_twins, tidy_name
 
 MAX_CLASSES = 10_000
 
@@ -32,10 +32,7 @@ class ClassMap(BaseModel):
             raise InputError(
                 f"The data must have {fewest} to {MAX_CLASSES:,} classes, not {len(found):,}."
             )
-        spellings: dict[str, str] = {}
-        for name in found:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
-                raise InputError(f"The classes {other} and {name} differ only in case. Rename one.")
+        refuse_twins("classes", found, meant=set(map(tidy_name, listed)))
         listed = {tidy_name(name): text for name, text in listed.items()}
         if absent := [name for name in listed if name not in found]:
             logger.warning("data.classes names classes that the data lacks: %s", ", ".join(absent))

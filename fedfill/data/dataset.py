@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fedfill.data.entry import Side
 from fedfill.data.pixel_view import PixelView
 
 
@@ -40,13 +41,22 @@ class Samples:
 
         So no group or copied picture straddles the split, and new files move no old ones.
         """
+        return self.draws(purpose) < fraction
+
+    def draws(self, purpose: str) -> NDArray[np.float64]:
+        """From 0 to 1, and the same within a group."""
         draws = (hashlib.sha256(f"{purpose}/{key}".encode()).digest()[:4] for key in self.groups())
-        return np.array([int.from_bytes(draw) < fraction * 2**32 for draw in draws], dtype=bool)
+        return np.array([int.from_bytes(draw) / 2**32 for draw in draws])
+
+    def marked(self, side: Side) -> NDArray[np.bool_]:
+        """The rows that their source puts on that side."""
+        return np.array([entry.side == side for entry in self.entries], dtype=bool)
 
     def fingerprint(self) -> str:
         rows = zip(self.digests.tolist(), self.entries, strict=True)
         content = [(digest, entry.label, entry.domain, entry.group) for digest, entry in rows]
-        return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+        held_back = np.flatnonzero(self.marked("validation")).tolist()
+        return hashlib.sha256(repr([*content, *held_back]).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

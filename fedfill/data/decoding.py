@@ -21,6 +21,7 @@ from fedfill.data.dataset import Dataset
 from fedfill.data.entry import Entry, UnreadableError, bytes_of
 from fedfill.data.files import absolute
 from fedfill.data.modality import Medium, UnknownRangeError
+from fedfill.data.patients import with_tags
 from fedfill.data.pixel_view import Pixels, PixelView
 
 DECODER = 3  # raise it whenever the same file would give other pixels or notes
@@ -62,24 +63,12 @@ def decode_entries(
         logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
     if notes.lengths:
         medium.mind_cuts(source, notes.lengths, may_cut)
-    grouped = _with_patients(entries, notes.patients)
+    grouped = with_tags(entries, notes.patients)
     domains, digests = np.array([e.domain for e in entries]), np.array(notes.digests, dtype=object)
     order = np.lexsort((domains, labels, digests.astype("S32")))
     view = PixelView(pixels, np.arange(len(entries)))
     everything = Dataset(labels, domains, digests, np.array(grouped, dtype=object), view)
     return everything[order[len(unreadable) :]]  # their empty digests sort first
-
-
-def _with_patients(entries: Sequence[Entry], patients: Sequence[str | None]) -> list[Entry]:
-    """A list's group replaces DICOM's. A patient's folder is joined by it, as one may have two."""
-    tells_apart = len(set(filter(None, patients))) > 1
-    grouped = list(entries)
-    for row, (entry, patient) in enumerate(zip(entries, patients, strict=True)):
-        if patient and not entry.group:
-            grouped[row] = replace(entry, group=patient[:16], keys=(patient[16:],))
-        elif patient and entry.keys and tells_apart:
-            grouped[row] = replace(entry, keys=(*entry.keys, patient[16:]))
-    return grouped
 
 
 def _decoded(source: str, entries: Sequence[Entry], medium: Medium) -> tuple[Pixels, Notes]:

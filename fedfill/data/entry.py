@@ -1,12 +1,15 @@
 """A labelled image, clip or question as a source lists it, before it is decoded."""
 
 import hashlib
+import re
 import unicodedata
 import zlib
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 NO_DOMAIN = "all"
+
+Side = Literal["train", "validation", "test"]
 
 
 class UnreadableError(Exception):
@@ -30,6 +33,8 @@ class Entry:
     domain: str = NO_DOMAIN
     group: str | None = None  # a patient, say: a group is never split between training and test
     keys: tuple[str, ...] = ()  # of its patient's ids, where `group` is only a digest of one
+    side: Side | None = None  # where the source itself says so
+    reads_tags: bool = True  # whether a patient whom the file itself names counts
 
     @property
     def patients(self) -> tuple[str, ...]:
@@ -44,8 +49,9 @@ class Entry:
 
 
 def patient_key(name: str) -> str:
-    """The same for ids that differ only in case or spaces."""
+    """The same for ids that differ only in case or spaces, or as 17 and 17.0 do."""
     folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    folded = re.sub(r"^(\d+)\.0$", r"\1", folded)
     return hashlib.sha256(f"patient/{folded}".encode(errors="replace")).hexdigest()[:16]
 
 

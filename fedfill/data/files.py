@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from fedfill.storage.store import default_s3
 
 MAX_FILE_BYTES = 500 * 10**6  # of an image, a clip or a list
 LITTER = {"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"}
+LITTER |= {"thumbs.db", "desktop.ini", "icon\r"}
 LOCAL = LocalFileSystem()
 
 
@@ -96,12 +97,12 @@ def files_in(folder: str) -> list[File]:
     return [_remote(about) for about in found if about["type"] == "file"]
 
 
-def files_below(folder: str) -> list[File]:
-    """In order, through links, without hidden files or system litter."""
+def files_below(folder: str, hidden: Callable[[str], None] = lambda _: None) -> list[File]:
+    """In order, through links. Hidden files and system litter are only told to `hidden`."""
     if not folder.startswith(PREFIX):
         if not Path(folder).is_dir():
             raise InputError(f"The data {folder} does not exist (looked in {Path.cwd()}).")
-        return list(_walk(folder, frozenset()))
+        return list(_walk(folder, frozenset(), hidden))
     root = folder.removeprefix(PREFIX)
     try:
         found = _ask("find", folder, detail=True)
@@ -110,11 +111,15 @@ def files_below(folder: str) -> list[File]:
     if not found:
         raise InputError(f"The data {folder} does not exist.")
     places = {path: path.removeprefix(f"{root}/").split("/") for path in found}
-    return [
-        _remote(found[path])
-        for path in sorted(found, key=places.__getitem__)
-        if found[path]["type"] == "file" and not any(map(_is_litter, places[path]))
-    ]
+    files = []
+    for path in sorted(found, key=places.__getitem__):
+        if found[path]["type"] != "file" or "" in places[path]:  # the mark of a folder
+            continue
+        if any(map(is_litter, places[path])):
+            hidden(path)
+        else:
+            files.append(_remote(found[path]))
+    return files
 
 
 def _ask(action: str, url: str, **options: Any) -> Any:
@@ -125,21 +130,21 @@ def _ask(action: str, url: str, **options: Any) -> Any:
     return s3.request(getattr(s3.files, action), url.removeprefix(PREFIX), **options)
 
 
-def _walk(folder: str, above: frozenset[Path]) -> Iterator[File]:
+def _walk(folder: str, above: frozenset[Path], hidden: Callable[[str], None]) -> Iterator[File]:
     """fsspec's own walk follows no link, and would not notice a linked file change."""
     if (real := Path(folder).resolve()) in above:
         return
     for item in sorted(os.scandir(folder), key=lambda item: item.name):
-        if _is_litter(item.name):
-            continue
-        if item.is_dir():
-            yield from _walk(item.path, above | {real})
+        if is_litter(item.name):
+            hidden(item.path)
+        elif item.is_dir():
+            yield from _walk(item.path, above | {real}, hidden)
         else:
             yield _local(item.path) if item.is_file() else File(item.path)
 
 
-def _is_litter(name: str) -> bool:
-    return not name or name.startswith((".", "~$")) or name.casefold() in LITTER
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.casefold() in LITTER
 
 
 def _local(path: str) -> File:

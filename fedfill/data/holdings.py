@@ -27,7 +27,7 @@ class ClientData(Generic[Held]):
 
     @classmethod
     def of(cls, whole: Held, validation_fraction: float) -> Self:
-        held_back = whole.held_out(validation_fraction, "validation")
+        held_back = whole.held_out(validation_fraction, "validation") | whole.marked("validation")
         return cls(whole[~held_back], whole[held_back])
 
     def holdings(self, classes: int) -> Holdings:

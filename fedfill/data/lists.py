@@ -1,66 +1,141 @@
-"""A CSV list of files and their labels."""
+"""Tables of files and their labels: CSV, JSON or Parquet, by one set of names."""
 
 import posixpath
-import unicodedata
-from collections.abc import Iterator
-from functools import cache
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from fedfill.base.errors import InputError
-from fedfill.data.entry import NO_DOMAIN, Entry
-from fedfill.data.files import File, files_in
-from fedfill.data.modality import Modality, WrongKindError
-from fedfill.data.tables import csv_rows
-from fedfill.storage.s3 import PREFIX
+from fedfill.data.columns import EMPTY, GROUPINGS, Columns, Names, header_test
+from fedfill.data.entry import Content, Entry, Side
+from fedfill.data.files import File
+from fedfill.data.finding import Finder
+from fedfill.data.layout import most
+from fedfill.data.listing import Listing
+from fedfill.data.modality import Modality
+from fedfill.data.tables import Table, read_table
 
-COLUMNS = {
-    "file": ("path", "file", "file_name", "filename", "file_path", "filepath", "image", "audio"),
-    "label": ("label", "class"),
-    "domain": ("domain", "site"),
-    "group": ("group", "patient", "patient_id"),
-}
-
-
-def read_list(table: File, kind: Modality) -> list[Entry]:
-    entries: dict[str, Entry] = {}
-    suits = False
-    for where, file, cells in _rows(table, needed=2):
-        domain = cells.get("domain", NO_DOMAIN)
-        entry = Entry(file.url, file, cells["label"], domain, cells.get("group"))
-        if entries.setdefault(file.url, entry) != entry:
-            raise InputError(
-                f"{where} lists {file.url} again, with another label, domain or group."
-            )
-        suits = suits or kind.holds(file)
-    if entries and not suits:
-        raise WrongKindError(f"{table.url} lists no {kind.name} files ({kind.formats}).")
-    return list(entries.values())
+NEEDED = ("file", "label")
+PATHS = ("path", "file", "file_name", "file_path")
+LABELS = (
+    *("label", "class", "labels", "fine_label", "class_name", "diagnosis", "dx", "category"),
+    *("finding_labels", "target"),
+)
+UNLABELLED = "have no label"
 
 
-def listed_files(table: File) -> list[File]:
+def names_for(kind: Modality) -> Names:
+    own = (kind.name, *kind.other_columns)
+    longer = (f"{name}_{end}" for end in ("path", "file", "name", "id", "index") for name in own)
+    files = (*PATHS, *own, *longer, "fname", "slice_file_name", "isic_id", "id_code", "id")
+    return {"file": files, "label": LABELS, **GROUPINGS}
+
+
+def open_list(file: File, listing: Listing, needed: Sequence[str] = NEEDED) -> Table:
+    return read_table(file, header_test(names_for(listing.kind), needed, listing.rules.columns))
+
+
+def listed_files(file: File, listing: Listing) -> list[File]:
     """With or without labels."""
-    return [file for _, file, _ in _rows(table, needed=1)]
+    table = open_list(file, listing, ["file"])
+    paths = Columns(table, listing, names_for(listing.kind), ["file"]).exact("file")
+    _require_files(table, paths, range(len(paths)))
+    return Finder(table.url, listing).find(paths)
 
 
-def _rows(table: File, needed: int) -> Iterator[tuple[str, File, dict[str, str]]]:
-    """Paths start from the list's own folder. A missing file is later named as unreadable."""
-    listing = cache(lambda folder: {_composed(file.url): file for file in files_in(folder)})
-    for where, cells in csv_rows(table, COLUMNS, needed):
-        url = _resolved(cells["file"].replace("\\", "/"), table.url)
-        folder = posixpath.dirname(url)
-        forms = (unicodedata.normalize(form, folder) for form in ("NFC", "NFD"))
-        found = (listing(each).get(_composed(url)) for each in (folder, *forms))
-        yield where, next(filter(None, found), File(url)), cells
+class Rows:
+    """Gathers the entries of one source, which may have several tables."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self.entries: dict[str, Entry] = {}
+        self.named: set[str] = set()  # the files of any row, also of one that is left out
+        self.beside: dict[str, File] = {}
+
+    def add_list(self, table: Table, side: Side | None = None) -> None:
+        columns = Columns(table, self._listing, names_for(self._listing.kind), NEEDED)
+        self.add(table, columns, columns.exact("file"), side)
+
+    def add(
+        self, table: Table, columns: Columns, files: Sequence[Content | str], side: Side | None
+    ) -> None:
+        """Each of `files` is a path, or the file itself."""
+        listing, labels = self._listing, _labels(columns.names("label"), self._listing.declared)
+        _require_files(table, files, (row for row, label in enumerate(labels) if label))
+        finder = Finder(table.url, listing)
+        paths = {row: each for row, each in enumerate(files) if isinstance(each, str) and each}
+        found = dict(zip(paths, finder.find(list(paths.values())), strict=True))
+        self.named.update(file.url for file in found.values())
+        self.beside |= finder.seen
+        groupings = columns.groupings(labels)
+        for row, (label, content) in enumerate(zip(labels, files, strict=True)):
+            name = table.where(row)
+            if not label:
+                listing.ignore(UNLABELLED, name)
+                continue
+            if isinstance(content, str):
+                name, content = found[row].url, found[row]
+                if not listing.passes(finder.inside(content)):
+                    continue
+            entry = Entry(name, content, label, groupings.sites[row], groupings.patients[row])
+            self._keep(replace(entry, side=groupings.sides[row] or side), table.where(row))
+
+    def _keep(self, entry: Entry, where: str) -> None:
+        if (first := self.entries.setdefault(entry.name, entry)) is entry:
+            return
+        if first != entry:
+            raise InputError(
+                f"{where} lists {entry.name} again, with another label, site, patient or split."
+            )
+        self._listing.ignore("repeat an earlier row", where, is_sample=False)
+
+    def close(self, tables: Collection[File], others: Iterable[File] = ()) -> None:
+        """Account for the files that no row names: `others`, and those beside a listed one."""
+        listing, used = self._listing, self.named | {_whole(table.url) for table in tables}
+        listing.entries = list(self.entries.values())
+        for url, file in (self.beside | {_whole(file.url): file for file in others}).items():
+            if url in used:
+                continue
+            if file.suffix in listing.kind.suffixes:
+                listing.ignore("are in no row", url, is_sample=False)
+            else:
+                listing.ignore_other(file)
 
 
-def _resolved(path: str, table: str) -> str:
-    if path.startswith(PREFIX):
-        return path
-    if not table.startswith(PREFIX):
-        return posixpath.normpath(posixpath.join(posixpath.dirname(posixpath.abspath(table)), path))
-    # A list from S3 must not lead to this machine's files.
-    folder = posixpath.dirname(table.removeprefix(PREFIX))
-    return PREFIX + posixpath.normpath(f"{folder}/{path}")
+def _whole(url: str) -> str:
+    return url if "://" in url else posixpath.abspath(url)
 
 
-def _composed(url: str) -> str:
-    return unicodedata.normalize("NFC", url)
+def _require_files(table: Table, files: Sequence[Content | str], rows: Iterable[int]) -> None:
+    for row in rows:
+        if files[row] == "":
+            raise InputError(f"{table.where(row)} has no file.")
+
+
+def _labels(cells: list[str], declared: Collection[str]) -> list[str]:
+    """Empty where there is none. A lone mark is a class only among other single characters."""
+    marks = set() if most([len(cell) == 1 for cell in set(cells)]) else {"?", "-", "."}
+    missing = (EMPTY | marks).difference(declared)
+    return ["" if cell in missing else cell for cell in cells]
+
+
+def refuse_combinations(listing: Listing) -> None:
+    """A classifier names one class. A comma or a space may also be part of a single name."""
+    if not listing.columns:
+        return
+    labels = {entry.label for entry in listing.entries}
+
+    def parts(label: str, marks: str) -> list[bool]:
+        pieces = re.split(f"[{marks}]", label)
+        return [piece.strip() in labels for piece in pieces] if pieces[1:] else [False]
+
+    unsure = sorted(labels - listing.declared)
+    spaced = [label for label in unsure if all(parts(label, " "))]
+    for label in unsure:
+        is_list = re.search(r"\w\s*\|\s*\w|^[\[({].*,.*[])}]$", label)
+        if is_list or any(parts(label, ";")) or all(parts(label, ",+/&")) or label in spaced[1:]:
+            raise InputError(
+                f"{listing.source} has several labels in one cell, as in {label}, and a model names"
+                " one class. Give a column with one label for each row. If each combination is a"
+                " class of its own, name them in data.classes."
+            )

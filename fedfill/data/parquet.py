@@ -1,11 +1,9 @@
 """Parquet files in the layout of the Hugging Face Hub."""
 
 import json
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,12 +11,16 @@ import pyarrow.parquet as pq
 from fedfill.base.errors import InputError
 from fedfill.base.progress import track
 from fedfill.data import disk_cache
-from fedfill.data.entry import NO_DOMAIN, Entry, bytes_of
+from fedfill.data.columns import Columns
+from fedfill.data.entry import Content, Entry, Side, bytes_of
 from fedfill.data.files import File, absolute
-from fedfill.data.modality import Modality, WrongKindError
+from fedfill.data.hub import HUB_PREFIX
+from fedfill.data.listing import Listing
+from fedfill.data.lists import NEEDED, Rows, names_for
+from fedfill.data.modality import Modality
+from fedfill.data.tables import Table
 
 FILE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-LABEL_COLUMNS = ("label", "labels", "fine_label")
 ROWS_AT_ONCE = 256
 UNPACKED = "unpacked"
 
@@ -35,52 +37,65 @@ class Cell:
         return self.column[self.row].as_py() or b""
 
 
-def read_parquet(shards: Sequence[File], kind: Modality) -> list[Entry]:
+def add_shards(rows: Rows, listing: Listing, shards: Mapping[File, Side | None]) -> None:
     is_large = sum(shard.size() for shard in shards) > disk_cache.MOST_BYTES_IN_MEMORY
-    return [entry for shard in shards for entry in _entries(shard, kind, is_large)]
+    for shard, side in shards.items():
+        whole = _opened(shard, is_large)
+        table, names = _as_table(shard.url, whole), names_for(listing.kind)
+        # The Hub's sets often keep a path beside the file, from the machine that they were made on.
+        own = (listing.kind.name, *listing.kind.other_columns)
+        columns = Columns(table, listing, {**names, "file": (*own, *names["file"])}, NEEDED)
+        files = _files(whole, columns.places["file"], shard, is_large)
+        if listing.source.startswith(HUB_PREFIX) and any(isinstance(f, str) for f in files):
+            raise InputError(f"{listing.source} holds paths, and no files. Give a local copy.")
+        rows.add(table, columns, files, side)
 
 
 def write_parquet(entries: Iterable[Entry], path: Path, kind: Modality) -> None:
     entries = list(entries)
-    names = ["label", "domain", *(["group"] if any(entry.group for entry in entries) else [])]
-    columns = [(kind.name, FILE_TYPE), *((name, pa.string()) for name in names)]
+    fields = {"label": "label", "domain": "domain"}
+    if any(entry.group for entry in entries):
+        fields["group"] = "group"
+    if any(entry.side == "validation" for entry in entries):
+        fields["split"] = "side"
+    columns = [(kind.name, FILE_TYPE), *((name, pa.string()) for name in fields)]
     with pq.ParquetWriter(path, schema := pa.schema(columns, kind.hub_metadata)) as writer:
         for start in range(0, len(entries), 4 * ROWS_AT_ONCE):
             rows = [
-                {name: getattr(entry, name) for name in names}
+                {name: getattr(entry, field) for name, field in fields.items()}
                 | {kind.name: {"bytes": bytes_of(entry.content), "path": None}}
                 for entry in entries[start : start + 4 * ROWS_AT_ONCE]
             ]
             writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
-def _entries(file: File, kind: Modality, mapped: bool) -> list[Entry]:
+def _opened(file: File, mapped: bool) -> pa.Table:
     if not mapped:
         disk_cache.forget(absolute(file.url), UNPACKED)
     try:
-        table = _mapped(file) if mapped else pq.ParquetFile(pa.py_buffer(file.read_bytes())).read()
+        return _mapped(file) if mapped else pq.ParquetFile(pa.py_buffer(file.read_bytes())).read()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file.url} is not a readable Parquet file: {error}") from None
-    columns = table.column_names
-    files = next(filter(columns.__contains__, (kind.name, *kind.other_columns)), None)
-    labels = next(filter(columns.__contains__, LABEL_COLUMNS), None)
-    if files is None or labels is None:
-        raise (InputError if files else WrongKindError)(
-            f"{file.url} needs the columns {kind.name} and label. It has: {', '.join(columns)}."
-        )
-    flat = table.select([files]).flatten()
-    contents = flat[f"{files}.bytes" if f"{files}.bytes" in flat.column_names else 0]
-    if not pa.types.is_binary(contents.type) and not pa.types.is_large_binary(contents.type):
-        raise InputError(f"{file.url}: the {files} column must hold the files' bytes.")
-    rows = zip(*(_names(table, c, file.url) for c in (labels, "domain", "group")), strict=True)
-    entries = []
-    for number, (label, domain, group) in enumerate(rows):
-        name, cell = f"{file.url}, row {number}", Cell(contents, number, file.version)
-        if not label:
-            raise InputError(f"{name} has no label.")
-        content = cell if mapped else cell.read_bytes()
-        entries.append(Entry(name, content, label, domain or NO_DOMAIN, group))
-    return entries
+
+
+def _files(whole: pa.Table, at: int, shard: File, mapped: bool) -> list[Content | str]:
+    """By row, the file itself, or else its path."""
+    flat, name = whole.select([at]).flatten(), whole.column_names[at]
+    parts = dict(zip(flat.column_names, flat.columns, strict=True))
+    contents, paths = (parts.get(f"{name}.{part}", parts.get(name)) for part in ("bytes", "path"))
+    named = None if paths is None else _texts(paths)
+    if contents is None or not _is_binary(contents.type):
+        if named is None:
+            raise InputError(f"{shard.url}: the {name} column must hold files or their paths.")
+        return list(named)
+    files: list[Content | str] = []
+    for row, is_there in enumerate(contents.is_valid().to_pylist()):
+        if not is_there and named and named[row]:
+            files.append(named[row])
+        else:
+            cell = Cell(contents, row, shard.version)
+            files.append(cell if mapped else cell.read_bytes())
+    return files
 
 
 def _mapped(file: File) -> pa.Table:
@@ -99,15 +114,31 @@ def _mapped(file: File) -> pa.Table:
         return pa.ipc.open_file(pa.memory_map(str(folder / "table.arrow"))).read_all()
 
 
-def _names(table: pa.Table, column: str, url: str) -> Sequence[str | None]:
-    """A column as text. The Hub stores integers and keeps their names in the metadata."""
-    if column not in table.column_names:
-        return [None] * table.num_rows
-    metadata: dict[str, Any] = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
-    if names and pa.types.is_integer(table[column].type):
-        return list(map(dict(enumerate(names)).get, table[column].to_pylist()))
+def _as_table(url: str, whole: pa.Table) -> Table:
     try:
-        return [name and sys.intern(name) for name in table[column].cast(pa.string()).to_pylist()]
+        about = json.loads((whole.schema.metadata or {})[b"huggingface"])["info"]["features"]
+    except (KeyError, TypeError, ValueError):
+        about = {}
+
+    def cells(at: int) -> list[str] | None:
+        """The Hub stores integers, and keeps their names in the metadata."""
+        names = about.get(whole.column_names[at], {})
+        if "names" in names and pa.types.is_integer(whole[at].type):
+            by_number = dict(enumerate(names["names"]))
+            return [by_number.get(number, "") for number in whole[at].to_pylist()]
+        return _texts(whole[at])
+
+    return Table(url, whole.column_names, cells, lambda row: f"{url}, row {row}")
+
+
+def _texts(column: pa.ChunkedArray) -> list[str] | None:
+    if _is_binary(column.type):
+        return None
+    try:
+        return [(text or "").strip() for text in column.cast(pa.large_string()).to_pylist()]
     except pa.ArrowException:
-        raise InputError(f"{url}: the {column} column must hold one name per row.") from None
+        return None
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())

@@ -4,20 +4,34 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from fedfill.base.errors import InputError
 from fedfill.data.files import File
-from fedfill.data.modality import WrongKindError
 
-CSV_SUFFIXES, JSON_SUFFIXES = {".csv", ".tsv"}, {".json", ".jsonl"}
-SEPARATORS = "\t;|,"
+CSV_SUFFIXES, JSON_SUFFIXES = {".csv", ".tsv"}, {".json", ".jsonl", ".ndjson"}
+TABLE_SUFFIXES = CSV_SUFFIXES | JSON_SUFFIXES | {".parquet"}
+SEPARATORS = ",\t;|"
+MOST_TITLE_LINES, MOST_CLOSING_LINES = 50, 5
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal|somme|count)\W*", re.I)
+FIGURE = re.compile(r"[\d\s.,%+-]*|=.*")
+NO_SAMPLE = "are titles, totals or repeated headers"
 
-# What each column may be called. The first so many are `needed`, and any others optional.
-Columns = Mapping[str, Sequence[str]]
-# Where a row stands, and its cells by column.
-Row = tuple[str, dict[str, str]]
+IsHeader = Callable[[Sequence[str]], bool]
+
+
+@dataclass(frozen=True)
+class Table:
+    url: str
+    header: Sequence[str]
+    # A column's cells, of which a missing one is empty. None if they are no plain values.
+    cells: Callable[[int], Sequence[str] | None]
+    where: Callable[[int], str]  # how messages refer to a row
+    asides: list[str] = field(default_factory=list)  # where lines stand that are no rows
+    separator: str = ""
 
 
 def text_of(file: File) -> str:
@@ -30,66 +44,96 @@ def text_of(file: File) -> str:
         raise InputError(f"{file.url} cannot be read: {error}.") from None
 
 
-def csv_rows(file: File, columns: Columns, needed: int = 2) -> Iterator[Row]:
-    text = re.sub(r'\A\s*"?sep=.?"?[\r\n]+', "", text_of(file))  # Excel's hint
-    first = next((line for line in text.splitlines() if line.strip(f"{SEPARATORS} ")), "")
-    sniffer = csv.Sniffer()
-    sniffer.preferred = sorted(SEPARATORS, key=first.count, reverse=True)  # if a name holds another
-    # The comma is for a list of one column.
-    delimiter = sniffer.sniff(f"{first[:1000]},", SEPARATORS).delimiter
+def read_table(file: File, is_header: IsHeader) -> Table:
+    if file.suffix in JSON_SUFFIXES:
+        return _of_objects(file.url, _objects(file))
+    return _of_lines(file.url, text_of(file), is_header)
+
+
+def _of_lines(url: str, text: str, is_header: IsHeader) -> Table:
     stream = io.StringIO(text, newline="")
-    lines = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
+    above, separator = _find_header(islice(stream, MOST_TITLE_LINES), is_header)
+    stream.seek(0)
+    titles = enumerate(islice(stream, above), 1)
+    asides = [f"line {number}" for number, line in titles if line.strip(f"{SEPARATORS} \r\n")]
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        filled = (cells for cells in lines if any(map(str.strip, cells)))
-        header = next(filled, [])
-        places = _places(header, columns, file.url, needed)
-        for cells in filled:
-            where = f"{file.url}, line {lines.line_num}"
-            if any(map(str.strip, cells[len(header) :])):
-                raise InputError(f"{where} has more cells than the header. Put quotes round text.")
-            yield _row(
-                where,
-                {c: cells[at] for c, at in places.items() if at < len(cells)},
-                columns,
-                needed,
-            )
+        header = next(reader, [])
+        numbered = ((above + reader.line_num, row) for row in reader)
+        rows = {line: row for line, row in numbered if any(map(str.strip, row))}
     except csv.Error as error:
-        raise InputError(f"{file.url}, line {lines.line_num}, is not valid CSV: {error}.") from None
-
-
-def object_row(where: str, found: Any, columns: Columns) -> Row:
-    if not isinstance(found, dict):
-        raise InputError(f"{where} must be a JSON object.")
-    values = list(found.values())
-    cells = {column: values[at] for column, at in _places(found, columns, where).items()}
-    if nested := [column for column, cell in cells.items() if isinstance(cell, dict | list)]:
-        raise InputError(f"{where}: {nested[0]} must be a text or a number.")
-    return _row(where, {c: str(cell) for c, cell in cells.items() if cell is not None}, columns)
-
-
-def _places(header: Iterable[str], columns: Columns, where: str, needed: int = 2) -> dict[str, int]:
-    names = [re.sub(r"[\s-]+", "_", name.strip().casefold()) for name in header]
-    places = {}
-    for column, aliases in columns.items():
-        if name := next(filter(names.__contains__, aliases), None):
-            if names.count(name) > 1:
-                raise InputError(f"{where} has two columns called {name}.")
-            places[column] = names.index(name)
-    for column in list(columns)[:needed]:
-        if column not in places:
-            raise WrongKindError(
-                f"{where} needs a column called {' or '.join(columns[column])}."
-                f" It has: {', '.join(names[:20])[:300] or 'none'}."
+        line = above + reader.line_num
+        raise InputError(f"{url}, line {line}, is not valid CSV: {error}.") from None
+    closing = set(islice(reversed(rows), MOST_CLOSING_LINES))
+    for line, row in list(rows.items()):
+        if row == header or (line in closing and _is_total(row)):
+            asides.append(f"line {line}")
+            del rows[line]
+        elif any(map(str.strip, row[len(header) :])):
+            raise InputError(
+                f"{url}, line {line} has more cells than the header. Put quotes round text."
             )
-    return places
+    lines = list(rows)
+
+    def cells(at: int) -> list[str]:
+        return [_tidy(row[at]) if at < len(row) else "" for row in rows.values()]
+
+    return Table(url, header, cells, lambda row: f"{url}, line {lines[row]}", asides, separator)
 
 
-def _row(where: str, cells: dict[str, str], columns: Columns, needed: int = 2) -> Row:
-    cells = {c: cell.strip().replace("\r\n", "\n") for c, cell in cells.items() if cell.strip()}
-    # Two labels must not differ by a space that only looks alike. A path must stay exact.
-    cells |= {
-        c: cell.replace("\N{NO-BREAK SPACE}", " ") for c, cell in cells.items() if c != "file"
-    }
-    if empty := [column for column in list(columns)[:needed] if column not in cells]:
-        raise InputError(f"{where} has no {empty[0]}.")
-    return where, cells
+def _find_header(lines: Iterable[str], is_header: IsHeader) -> tuple[int, str]:
+    """How many lines stand above it, and its separator. If none is one, the first of the widest."""
+    best, found = (False, 0), (0, ",")
+    for above, line in enumerate(lines):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+            if (merit := (is_header(cells), sum(map(bool, cells)))) > best:
+                best, found = merit, (above, separator)
+        if best[0]:
+            break
+    return found
+
+
+def _is_total(row: Sequence[str]) -> bool:
+    first, *others = filter(None, map(str.strip, row))
+    return bool(TOTAL.fullmatch(first)) and all(map(FIGURE.fullmatch, others))
+
+
+def _objects(file: File) -> dict[str, Any]:
+    """By where each stands."""
+    text = text_of(file)
+    if file.suffix != ".json":
+        lines = enumerate(io.StringIO(text, newline=None), 1)
+        places = ((f"{file.url}, line {number}", line) for number, line in lines if line.strip())
+        return {where: _parsed(line, where) for where, line in places}
+    whole = _parsed(text, file.url)
+    examples = whole.get("examples") if isinstance(whole, dict) else whole
+    if not isinstance(examples, list):
+        raise InputError(f"{file.url} must hold a list, or an object with a list of examples.")
+    return {f"{file.url}, example {number}": each for number, each in enumerate(examples, 1)}
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON: {error}.") from None
+
+
+def _of_objects(url: str, objects: dict[str, Any]) -> Table:
+    for where, each in objects.items():
+        if not isinstance(each, dict):
+            raise InputError(f"{where} must be a JSON object.")
+    header = list(dict.fromkeys(key for each in objects.values() for key in each))
+
+    def cells(at: int) -> list[str] | None:
+        values = [each.get(header[at]) for each in objects.values()]
+        if any(isinstance(value, dict | list) for value in values):
+            return None
+        return ["" if value is None else _tidy(str(value)) for value in values]
+
+    return Table(url, header, cells, list(objects).__getitem__)
+
+
+def _tidy(cell: str) -> str:
+    return cell.strip().replace("\r\n", "\n")

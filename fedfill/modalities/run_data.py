@@ -1,26 +1,30 @@
 """The data in a run's own process: that of simulated clients, and the test set."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 import numpy as np
 
 from fedfill.base.errors import InputError
-from fedfill.data import upper_folders
 from fedfill.data.apart import Reserved
 from fedfill.data.classes import ClassMap
-from fedfill.data.dataset import Dataset, Samples
+from fedfill.data.contradictions import CONTRADICTED, contradicted
+from fedfill.data.coverage import mended
+from fedfill.data.dataset import Dataset
 from fedfill.data.decoding import decode_entries
-from fedfill.data.entry import Entry
 from fedfill.data.holdings import ClientData, Held, Holdings
+from fedfill.data.listing import Listing
 from fedfill.data.modality import Medium, Modality
+from fedfill.data.names import tidy_name
 from fedfill.data.partition import partition
-from fedfill.data.sources import list_entries, tidy_name
-from fedfill.modalities.question.questions import ONE_CLASS, TEXT, read_questions
+from fedfill.data.patients import refuse_lone_patients
+from fedfill.modalities.question.questions import ONE_CLASS, TEXT, as_samples
+from fedfill.modalities.sources import settled_listings
 from fedfill.settings import Settings
-from fedfill.settings.data import DataSettings
+
+MOVED = "were moved to the test data, which lacked their class"
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class RunData(Generic[Held]):
     fingerprint: str
     skipped: int  # unreadable images
     left_out: dict[str, int] = field(default_factory=dict)  # of training, by the reason
+    listings: Sequence[Listing] = ()  # how each source was read
 
     def holdings(self) -> dict[str, Holdings]:
         return {name: data.holdings(len(self.classes)) for name, data in self.clients.items()}
@@ -53,119 +58,119 @@ class RunData(Generic[Held]):
         return Reserved([*held_back, *([self.test] if self.test else [])])
 
 
-def read_splits(settings: Settings, medium: Medium) -> tuple[ClassMap, Dataset, Dataset, int]:
-    """The classes, the training and test data, and how many images were skipped.
+@dataclass(frozen=True)
+class _Splits(Generic[Held]):
+    """The two may still overlap. `_deal` parts them."""
 
-    The two may still overlap. `run_data` parts them.
-    """
-    return _splits(settings, medium, Counter())
-
-
-def _splits(
-    settings: Settings, medium: Medium, left_out: Counter[str]
-) -> tuple[ClassMap, Dataset, Dataset, int]:
-    data = settings.data
-    if data.train is None:
-        raise InputError("data.train is needed to simulate clients.")
-    entries, *given = listed_entries(
-        data, medium.kind, data.train, *([data.test] if data.test else [])
-    )
-    counts = Counter(sorted(entry.label for entry in entries))
-    dropped = counts.keys() - dict(counts.most_common(data.commonest_classes)).keys()
-    left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
-    entries = [entry for entry in entries if entry.label not in dropped]
-    # A listed class that only the test data has is one that no client holds.
-    unheld = {e.label for some in given for e in some} & set(map(tidy_name, data.classes)) - dropped
-    classes = ClassMap.from_labels({*(entry.label for entry in entries), *unheld}, data.classes)
-    train = decode_entries(data.train, entries, classes, medium, data.skip_unreadable)
-    listed = len(entries)
-    if data.test is None:
-        train, test = _set_test_aside(train, data)
-    else:
-        entries = [entry for entry in given[0] if entry.label not in dropped]
-        listed += len(entries)
-        test = decode_entries(data.test, entries, classes, medium, data.skip_unreadable)
-    return classes, train, test, listed - len(train) - len(test)
-
-
-def listed_entries(data: DataSettings, kind: Modality, *sources: str) -> list[list[Entry]]:
-    """Each source's entries, with one meaning for the upper folders of all."""
-    listed = [(source, list_entries(source, kind)) for source in sources]
-    # A coordinator may share its settings with a simulation, whose data.train it does not read.
-    if data.train is None or data.train in sources:
-        _refuse_idle_setting(data, any(upper_folders.has_upper_folders(*each) for each in listed))
-    settled: list[list[Entry]] = []
-    for source, entries in listed:
-        sites = {entry.domain for each in settled for entry in each}
-        settled.append(upper_folders.settled(source, entries, data.upper_folders, sites))
-    return settled
-
-
-def _refuse_idle_setting(data: DataSettings, applies: bool) -> None:
-    if data.upper_folders and not applies:
-        raise InputError(
-            "data.upper_folders is set, but neither data.train nor data.test has folders above"
-            " class folders. Remove it. A list or a table has group and domain columns for this."
-        )
+    classes: ClassMap
+    train: Held
+    test: Held
+    fingerprint: str
+    skipped: int
+    left_out: Counter[str]
+    listings: Sequence[Listing]
 
 
 def run_data(
     settings: Settings, medium: Medium | None, sampling: Sampling = EVERYTHING
 ) -> RunData[Any]:
     """Without a medium, the data is questions."""
-    if medium is None:
-        return _questions(settings, sampling)
-    if settings.sites.exchange:
+    if settings.sites.exchange or (medium is None and settings.data.train is None):
         return coordinator_data(settings, medium)
-    left_out: Counter[str] = Counter()
-    return _deal(settings, medium.kind, sampling, *_splits(settings, medium, left_out), left_out)
-
-
-def coordinator_data(settings: Settings, medium: Medium) -> RunData[Dataset]:
-    """With real sites, the coordinator has the list of classes, and test data only if given."""
-    data = settings.data
-    classes = ClassMap.from_labels(map(tidy_name, data.classes), data.classes)
-    listed = listed_entries(data, medium.kind, *([data.test] if data.test else []))
-    if data.test is None:
-        return RunData(classes, {}, None, "sites", 0)
-    (entries,) = listed
-    test = decode_entries(data.test, entries, classes, medium, data.skip_unreadable)
-    return RunData(classes, {}, test, f"sites-{test.fingerprint()}", len(entries) - len(test))
-
-
-def _questions(settings: Settings, sampling: Sampling) -> RunData[Samples]:
-    data = settings.data
-    _refuse_idle_setting(data, applies=False)
-    test = read_questions(data.test) if data.test else None
-    if settings.sites.exchange or data.train is None:
-        return RunData(ONE_CLASS, {}, test, f"sites-{test.fingerprint()}" if test else "sites", 0)
-    train = read_questions(data.train)
-    if test is None:
-        train, test = _set_test_aside(train, data)
-    dealt = _deal(settings, TEXT, sampling, ONE_CLASS, train, test, 0, Counter())
-    if not any(len(client.validation) for client in dealt.clients.values()):
+    dealt = _deal(settings, medium.kind if medium else TEXT, sampling, _splits(settings, medium))
+    if medium is None and not any(len(client.validation) for client in dealt.clients.values()):
         raise InputError("No question is held back. Raise data.validation_fraction, or give more.")
     return dealt
 
 
-def _set_test_aside(whole: Held, data: DataSettings) -> tuple[Held, Held]:
-    is_test = whole.held_out(data.test_fraction, "test")
-    if not is_test.any() or is_test.all():
-        raise InputError(f"{data.train} has too few samples or groups to split. Give data.test.")
-    return whole[~is_test], whole[is_test]
+def read_splits(settings: Settings, medium: Medium) -> tuple[ClassMap, Dataset, Dataset, int]:
+    """The classes, the training and test data, and how many images were skipped.
+
+    The two may still overlap. `run_data` parts them.
+    """
+    splits = _splits(settings, medium)
+    return splits.classes, splits.train, splits.test, splits.skipped
+
+
+def coordinator_data(settings: Settings, medium: Medium | None) -> RunData[Any]:
+    """With real sites, the coordinator has the list of classes, and test data only if given."""
+    names = settings.data.classes
+    classes = ClassMap.from_labels(map(tidy_name, names), names) if medium else ONE_CLASS
+    _, listing = _listings(settings, medium, None)
+    if listing is None:
+        return RunData(classes, {}, None, "sites", 0)
+    test = _decoded(listing, classes, medium)
+    fingerprint, skipped = f"sites-{test.fingerprint()}", len(listing.entries) - len(test)
+    test = test[~contradicted(test)[0]]
+    return RunData(classes, {}, test, fingerprint, skipped, listings=[listing])
+
+
+def _listings(
+    settings: Settings, medium: Medium | None, train: str | None
+) -> tuple[Listing | None, Listing | None]:
+    kind, has_gallery = medium.kind if medium else TEXT, bool(settings.generator.gallery)
+    return settled_listings(settings.data, kind, train, has_gallery=has_gallery)
+
+
+def _decoded(listing: Listing, classes: ClassMap, medium: Medium | None) -> Any:
+    if medium is None:
+        return as_samples(listing.entries)
+    source, entries = listing.source, listing.entries
+    data = decode_entries(source, entries, classes, medium, listing.rules.skip_unreadable)
+    if lost := sorted({entry.label for entry in entries} - {e.label for e in data.entries}):
+        raise InputError(
+            f"No {medium.kind.noun} of {', '.join(lost[:20])} in {source} can be read. Mend them,"
+            " or leave that class out with data.ignore."
+        )
+    return data
+
+
+def _splits(settings: Settings, medium: Medium | None) -> _Splits[Any]:
+    learnt, tested = _listings(settings, medium, settings.data.train)
+    if learnt is None:
+        raise InputError("data.train is needed to simulate clients.")
+    listings, left_out = [learnt, *([tested] if tested else [])], learnt.left_out()
+    classes = _choose_classes(listings, left_out) if medium else ONE_CLASS
+    whole, *given = parts = [_decoded(listing, classes, medium) for listing in listings]
+    skipped = sum(len(each.entries) for each in listings) - sum(map(len, parts))
+    refuse_lone_patients(learnt.source, whole.entries, settings.clients.partition == "natural")
+
+    is_test = whole.marked("test")
+    if is_drawn := not given and not is_test.any():
+        is_test = whole.held_out(settings.data.test_fraction, "test") & ~whole.marked("validation")
+    test = given[0] if given else whole[is_test]
+    # All that follows is decided by these, so a stored run knows its data whatever is left out.
+    fingerprint = f"{whole[~is_test].fingerprint()}-{test.fingerprint()}"
+
+    is_odd, *in_given = contradicted(*parts)
+    left_out[CONTRADICTED] = int(is_odd.sum())
+    whole, is_test = whole[~is_odd], is_test[~is_odd]
+    if is_drawn:
+        is_test, drawn = mended(whole, is_test), is_test
+        left_out[MOVED] = int((is_test & ~drawn).sum())
+    train, test = whole[~is_test], test[~in_given[0]] if given else whole[is_test]
+    if not len(train) or not len(test):
+        raise InputError(f"{learnt.source} has too few samples or groups to split. Give data.test.")
+    return _Splits(classes, train, test, fingerprint, skipped, left_out, listings)
+
+
+def _choose_classes(listings: Sequence[Listing], left_out: Counter[str]) -> ClassMap:
+    """The listings lose the entries of any class that is not wanted."""
+    first, data = listings[0], listings[0].rules
+    counts = Counter(sorted(entry.label for entry in first.entries if entry.side != "test"))
+    dropped = counts.keys() - dict(counts.most_common(data.commonest_classes)).keys()
+    left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
+    for listing in listings:
+        listing.entries = [entry for entry in listing.entries if entry.label not in dropped]
+    # A listed class that only the test data has is one that no client holds.
+    unheld = {entry.label for each in listings for entry in each.entries} & first.declared
+    return ClassMap.from_labels((counts.keys() - dropped) | unheld, data.classes)
 
 
 def _deal(
-    settings: Settings,
-    kind: Modality,
-    sampling: Sampling,
-    classes: ClassMap,
-    train: Held,
-    test: Held,
-    skipped: int,
-    left_out: Counter[str],
+    settings: Settings, kind: Modality, sampling: Sampling, splits: _Splits[Held]
 ) -> RunData[Held]:
-    fingerprint = f"{train.fingerprint()}-{test.fingerprint()}"
+    classes, train, test, left_out = splits.classes, splits.train, splits.test, splits.left_out
     unsampled = f"are excluded by {sampling.why}"
     is_used = train.labels < sampling.classes(len(classes))
     train, left_out[unsampled] = train[is_used], int((~is_used).sum())
@@ -183,7 +188,10 @@ def _deal(
     if (most := sampling.per_class) is not None:
         counts = (np.bincount(client.train.labels) for client in clients.values())
         left_out[unsampled] += sum(int((n - most).clip(0).sum()) for n in counts)
-    return RunData(classes, clients, test, fingerprint, skipped, dict(shared + left_out))
+    reasons = dict(shared + left_out)
+    return RunData(
+        classes, clients, test, splits.fingerprint, splits.skipped, reasons, splits.listings
+    )
 
 
 def _parted(

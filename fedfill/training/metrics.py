@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from fedfill.base.hardware import ALL_THREADS, use_threads
 from fedfill.data.dataset import Dataset
+from fedfill.data.names import in_table_order
 from fedfill.training.classifier import Classifier, evaluation_batch
 from fedfill.training.tally import NotFiniteError, Tally
 
@@ -31,8 +32,8 @@ class Scores(BaseModel):
 
     accuracy: float
     count: int
-    balanced_accuracy: float
-    recall: float
+    balanced_accuracy: float | None  # None if a class is absent, as it would speak for that too
+    recall: float | None
     precision: float
     auroc: float | None
     by_class: dict[str, ClassScores]
@@ -115,14 +116,15 @@ def _scores(counts: Tally, classes: Sequence[str], aurocs: Sequence[float | None
     }
     present = [scores for scores in by_class.values() if scores.count]
     known = [scores.auroc for scores in present if scores.auroc is not None]
+    balanced = counts.balanced_accuracy if all(counts.seen) else None
     return Scores(
         accuracy=counts.accuracy,
         count=sum(counts.seen),
-        balanced_accuracy=counts.balanced_accuracy,
-        recall=counts.balanced_accuracy,
+        balanced_accuracy=balanced,
+        recall=balanced,
         precision=float(np.mean([scores.precision or 0.0 for scores in present])),
         auroc=float(np.mean(known)) if known else None,
-        by_class=by_class,
+        by_class={name: by_class[name] for name in in_table_order(classes)},
     )
 
 

@@ -23,13 +23,16 @@ TEMPLATES = Path(__file__).parent
 DEMO_STAGES, OWN_STAGES = (*USUAL_RECIPES, ALONE), (SOLVED, RECOMMENDED)
 
 
-def project_files(train: str | None, test: str | None, plan: Plan | None = None) -> dict[str, str]:
-    """Without `train`, the demo's."""
+def project_files(
+    train: str | None, test: str | None, plan: Plan | None = None, listed: Sequence[str] | None = ()
+) -> dict[str, str]:
+    """Without `train`, the demo's. `listed` is None where DVC cannot watch a list's files."""
     stages = OWN_STAGES if train else DEMO_STAGES
     by_recipe = {name: ["builds_on"] * bool(train) + watched(name) for name in stages}
     values = (_own(plan or Plan()) if train else _demo()) | {
         "train": train,
         "test": test,
+        "listed": listed,
         "recommended": RECOMMENDED,
         "watched": by_recipe,
         "plotted": [name for name in stages if name != ALONE],

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from fedfill.base.errors import InputError
-from fedfill.settings.data import DataSettings, UpperFolders
+from fedfill.settings.data import DataSettings
+from fedfill_cli.reading import hint_for
 
 if TYPE_CHECKING:
-    from fedfill.data.entry import Entry
+    from fedfill.data.listing import Listing
 
 IMAGES, SPEECH = "images", "speech"
 MOST_PER_ROUND = 20
@@ -28,17 +29,18 @@ class Plan:
     task: str = IMAGES
     sites: int = 0  # none, where the data names fewer than two
     per_round: int = 1
-    upper_folders: UpperFolders | None = None
+    data: DataSettings = field(default_factory=DataSettings)
     generates: bool = False
     endpoint: Endpoint | None = None
     remarks: tuple[str, ...] = ()  # why it is so
+    listings: Sequence["Listing"] = ()
 
 
 def plan_for(data: DataSettings, endpoint: Endpoint | None) -> Plan:
     from fedfill.base.hardware import choose_device
-    from fedfill.data.upper_folders import has_upper_folders
 
-    task, entries = _listed(data)
+    task, listings = _listed(data)
+    entries = [entry for entry in listings[0].entries if entry.side != "test"]
     if endpoint and task == SPEECH:
         raise InputError("--endpoint writes prompts for images. Clips are spoken from class names.")
     groups: defaultdict[str, set[str]] = defaultdict(set)
@@ -46,35 +48,36 @@ def plan_for(data: DataSettings, endpoint: Endpoint | None) -> Plan:
         groups[entry.domain].add(entry.group or entry.name)
     sites = len(groups) if len(groups) > 1 else 0
     sure = sum(bool(data.test) or len(each) >= FEW_GROUPS for each in groups.values())
-    is_guess = not data.upper_folders and has_upper_folders(str(data.train), entries)
+    is_guess = not data.upper_folders and listings[0].has_upper_folders
     device = choose_device("auto").type
     generates = find_spec("piper") is not None if task == SPEECH else device != "cpu"
     remarks = (
+        *(line for listing in listings for line in listing.account()),
         f"Found {len(entries):,} {'clips' if task == SPEECH else 'images'} of"
         f" {len({entry.label for entry in entries}):,} classes.",
         *_on_clients(sites, is_guess),
         _on_voices(generates) if task == SPEECH else _on_drawing(device, endpoint),
     )
     per_round = max(1, min(sure, MOST_PER_ROUND))
-    return Plan(task, sites, per_round, data.upper_folders, generates, endpoint, remarks)
+    return Plan(task, sites, per_round, data, generates, endpoint, remarks, listings)
 
 
-def _listed(data: DataSettings) -> tuple[str, Sequence["Entry"]]:
-    """The task and the training entries, by the same rules as in a run."""
+def _listed(data: DataSettings) -> tuple[str, list["Listing"]]:
+    """The task and the training and test data, by the same rules as in a run."""
     from fedfill.data.modality import WrongKindError
     from fedfill.modalities.registry import AUDIO, IMAGE
-    from fedfill.modalities.run_data import listed_entries
+    from fedfill.modalities.sources import settled_listings
 
     complaints = []
     for task, kind in ((IMAGES, IMAGE), (SPEECH, AUDIO)):
         try:
-            return task, listed_entries(data, kind, *filter(None, (data.train, data.test)))[0]
+            return task, [each for each in settled_listings(data, kind, data.train) if each]
         except WrongKindError as error:
             complaints.append(str(error))
         except InputError as error:  # there is no params.yaml yet to give the answer in
             advice = str(error).replace("data.upper_folders", "--upper-folders")
-            raise InputError(advice, error.detail) from None
-    raise InputError(" ".join(dict.fromkeys(complaints)))
+            raise InputError(advice, error.detail or hint_for(advice)) from None
+    raise InputError(advice := " ".join(dict.fromkeys(complaints)), hint_for(advice))
 
 
 def _on_clients(sites: int, is_guess: bool) -> Iterator[str]:

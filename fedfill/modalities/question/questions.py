@@ -1,43 +1,52 @@
 """Questions with their answers. An entry's content is the question, and its label the answer."""
 
 import hashlib
-import io
 import json
 import random
+import re
 import unicodedata
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 import numpy as np
 
 from fedfill.base.errors import InputError
 from fedfill.data import tables
 from fedfill.data.classes import ClassMap
+from fedfill.data.columns import GROUPINGS, Columns, header_test
 from fedfill.data.dataset import Samples
 from fedfill.data.entry import NO_DOMAIN, Entry, UnreadableError
-from fedfill.data.files import File, files_below, locate
+from fedfill.data.files import File, locate
+from fedfill.data.folders import unignored_files
+from fedfill.data.listing import USUAL, Listing
 from fedfill.data.modality import Modality, WrongKindError
+from fedfill.data.names import SIDES
+from fedfill.settings.data import DataSettings
 
 MAX_QUESTION_CHARACTERS = 100_000
 ONE_CLASS = ClassMap(names=("questions",))
-COLUMNS = {
+NEEDED = ("question", "answer")
+NAMES = {
     "question": ("input", "question", "problem"),
     "answer": ("target", "answer", "label"),
-    "task": ("task", "domain", "site"),
-    "group": ("group",),
+    **GROUPINGS,
+    "site": ("task", *GROUPINGS["site"]),
 }
+DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def read_questions(source: str) -> Samples:
-    return as_samples(list_questions(source))
+    return as_samples(question_listing(source).entries)
 
 
-def list_questions(source: str) -> list[Entry]:
+def question_listing(source: str, rules: DataSettings = USUAL) -> Listing:
     """In a folder, each file is a task."""
-    entries = TEXT.demos[source]() if source in TEXT.demos else list(_entries(source))
-    if not entries:
+    listing = Listing(source, TEXT, rules, form="a table of questions")
+    listing.entries = TEXT.demos[source]() if source in TEXT.demos else list(_entries(listing))
+    if not listing.entries:
         raise WrongKindError(f"{source} holds no questions ({TEXT.formats}).")
-    return entries
+    return listing
 
 
 def as_samples(entries: list[Entry]) -> Samples:
@@ -54,8 +63,10 @@ def question_of(entry: Entry) -> str:
 
 
 def as_json_lines(entries: list[Entry]) -> bytes:
+    has_sides = any(entry.side == "validation" for entry in entries)
     rows = (
         {"input": question_of(e), "target": e.label, "task": e.domain, "group": e.group}
+        | ({"split": e.side} if has_sides else {})
         for e in entries
     )
     return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
@@ -79,44 +90,57 @@ def made_up_questions() -> list[Entry]:
     return entries
 
 
-def _entries(source: str) -> Iterator[Entry]:
-    single = File.at(place := locate(source))
-    files = [single] if single else files_below(place)
-    files = [file for file in files if file.suffix in TEXT.suffixes]
-    if {"train", "test"} <= {file.stem.casefold() for file in files}:
-        raise InputError(f"{source} holds both training and test files. Name one of the files.")
+def _entries(listing: Listing) -> Iterator[Entry]:
+    files = _files(listing)
+    if len({SIDES.get(file.stem.casefold()) for file in files} - {None}) > 1:
+        raise InputError(
+            f"{listing.source} holds both training and test files. Name one of the files."
+        )
     for file in files:
-        for where, cells in _rows(file):
-            question, answer = (_composed(cells[column]) for column in ("question", "answer"))
-            if len(question) + len(answer) > MAX_QUESTION_CHARACTERS:
-                raise InputError(f"{where} has over {MAX_QUESTION_CHARACTERS:,} characters.")
-            task = _composed(cells.get("task", file.stem if files[1:] else NO_DOMAIN))
-            final = answer.rpartition("\n#### ")[2]  # GSM8K's answers begin with their working
-            yield Entry(where, question.encode(), final, task, cells.get("group"))
+        table = tables.read_table(file, header_test(NAMES, NEEDED, listing.rules.columns))
+        if not table.header:
+            listing.ignore("are empty files", file.url, is_sample=False)
+            continue
+        columns = Columns(table, listing, NAMES, NEEDED)
+        questions, answers = ([*map(_composed, columns.text(role))] for role in NEEDED)
+        _require_sound(table, questions, answers)
+        # GSM8K's answers begin with their working.
+        answers = [answer.rpartition("\n#### ")[2] for answer in answers]
+        groupings = columns.groupings(answers)
+        own = file.stem if files[1:] else NO_DOMAIN
+        for row, (question, answer) in enumerate(zip(questions, answers, strict=True)):
+            task = _composed(own if groupings.sites[row] == NO_DOMAIN else groupings.sites[row])
+            group, side = groupings.patients[row], groupings.sides[row]
+            yield Entry(table.where(row), question.encode(), answer, task, group, side=side)
 
 
-def _rows(file: File) -> Iterator[tables.Row]:
-    if file.suffix in tables.CSV_SUFFIXES:
-        yield from tables.csv_rows(file, COLUMNS)
-    elif file.suffix == ".jsonl":
-        for number, line in enumerate(io.StringIO(tables.text_of(file), newline=None), 1):
-            if line.strip():
-                where = f"{file.url}, line {number}"
-                yield tables.object_row(where, _parsed(line, where), COLUMNS)
-    else:
-        whole = _parsed(tables.text_of(file), file.url)
-        examples = whole.get("examples") if isinstance(whole, dict) else whole
-        if not isinstance(examples, list):
-            raise InputError(f"{file.url} must hold a list, or an object with a list of examples.")
-        for number, example in enumerate(examples, 1):
-            yield tables.object_row(f"{file.url}, example {number}", example, COLUMNS)
+def _files(listing: Listing) -> list[File]:
+    if single := File.at(root := locate(listing.source)):
+        return [single] if single.suffix in TEXT.suffixes else []
+    files = []
+    for file in unignored_files(listing, root).values():
+        if file.suffix in TEXT.suffixes:
+            files.append(file)
+        else:
+            listing.ignore_other(file)
+    return files
 
 
-def _parsed(text: str, where: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON: {error}.") from None
+def _require_sound(table: tables.Table, questions: Sequence[str], answers: Sequence[str]) -> None:
+    """`NA` may be an answer, so only an empty cell is none."""
+    with_commas = set(filter(DECIMAL_COMMA.fullmatch, answers))
+    unsure = set(filter(THOUSANDS.fullmatch, with_commas))
+    has_decimal_commas = table.separator == ";" or with_commas - unsure
+    for row, (question, answer) in enumerate(zip(questions, answers, strict=True)):
+        if not (question and answer):
+            raise InputError(f"{table.where(row)} has no {'answer' if question else 'question'}.")
+        if len(question) + len(answer) > MAX_QUESTION_CHARACTERS:
+            raise InputError(f"{table.where(row)} has over {MAX_QUESTION_CHARACTERS:,} characters.")
+        if has_decimal_commas and answer in unsure:
+            raise InputError(
+                f"{table.where(row)}: the answer {answer} has two readings. Write"
+                f" {answer.replace(',', '')} or {answer.replace(',', '.')}."
+            )
 
 
 def _composed(text: str) -> str:

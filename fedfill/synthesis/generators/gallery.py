@@ -1,5 +1,6 @@
 """Ready images or clips in place of a generator. Of an order, only the class counts."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ from fedfill.base.errors import InputError
 from fedfill.base.seeds import derive_seed
 from fedfill.data import upper_folders
 from fedfill.data.classes import ClassMap
+from fedfill.data.contradictions import CONTRADICTED, contradicted
 from fedfill.data.decoding import decode_entries
-from fedfill.data.sources import list_entries
+from fedfill.data.sources import read_source
 from fedfill.modalities.audio import waves
 from fedfill.modalities.audio.medium import Clips
 from fedfill.modalities.image.decoding import decode
@@ -29,10 +31,12 @@ class Gallery:
 
     def __init__(self, source: str, classes: ClassMap, settings: Settings) -> None:
         self._kind = kind = MODALITIES[settings.data.kind]
-        entries, is_patients = list_entries(source, kind), settings.data.upper_folders == "patients"
-        if is_patients and upper_folders.has_upper_folders(source, entries):
-            entries = upper_folders.as_patients(entries)
-        entries = [entry for entry in entries if entry.label in classes.names]
+        listing = read_source(source, kind, settings.data)
+        if listing.has_upper_folders and settings.data.upper_folders == "patients":
+            upper_folders.take_for_patients(listing)
+        listing.keep_unscored(or_validated=True)
+        listing.spell_as(classes.names)
+        entries = [entry for entry in listing.entries if entry.label in classes.names]
         if lacking := sorted(set(classes.names) - {entry.label for entry in entries}):
             raise InputError(f"generator.gallery has no {kind.noun}s of: {', '.join(lacking)}.")
         # Decoding names bad files before round 1; the pixels themselves are read again on demand.
@@ -44,7 +48,10 @@ class Gallery:
             name: random.permutation(np.flatnonzero(images.labels == index))
             for index, name in enumerate(classes.names)
         }
-        self._withheld = np.zeros(len(images), bool)
+        self._withheld, (self._contradicted,) = np.zeros(len(images), bool), contradicted(images)
+        self._left_out = +(
+            listing.left_out() + Counter({CONTRADICTED: int(self._contradicted.sum())})
+        )
         self.origin = Origin(backend="gallery", model=source, revision=images.fingerprint())
 
     def withhold(self, data: RunData[Any]) -> None:
@@ -60,6 +67,8 @@ class Gallery:
             )
         if count := int(self._withheld.sum()):
             data.left_out["are in the gallery, and overlap with test or validation data"] = count
+        for reason, count in self._left_out.items():
+            data.left_out[f"are in the gallery, and {reason}"] = count
 
     def fits(self, prompt: str) -> bool:
         return True
@@ -73,6 +82,8 @@ class Gallery:
             return Drawing(fault="the gallery has no more of the class")
         if self._withheld[row := shelf[order.serial]]:
             return Drawing(fault=SCORED)
+        if self._contradicted[row]:
+            return Drawing(fault="the gallery has it under two labels")
         content = self._images.entries[row].content
         if self._kind == AUDIO:
             return Drawing.of_sound(waves.decode(content)[:, None], waves.RATE)
