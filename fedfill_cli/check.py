@@ -47,6 +47,7 @@ def check(
     from fedfill.engine.downloads import vet
     from fedfill.engine.loading import load
     from fedfill.engine.method import method_of
+    from fedfill.training.trial import take_a_step
     from fedfill_cli import check_data, estimates
 
     _show_contacts(settings)
@@ -59,6 +60,8 @@ def check(
     check_data.show_gaps(run.data, noun)
     check_data.draw_sheet(run.data)
     forecast = method_of(settings).forecast(run)
+    if forecast.descends_plainly and forecast.training_rounds(settings):
+        take_a_step(run.classifier, settings)
     estimates.show_traffic(settings, forecast, clients)
     _show_cost(run, forecast)
     estimates.show_downloads(downloads := vet(run))

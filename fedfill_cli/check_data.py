@@ -1,5 +1,6 @@
 """What `fedfill check` says and draws of the data."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +49,24 @@ def show_split(data: RunData[Any], noun: str) -> int:
         f"{len(data.test or ())} test {noun}s."
         + (f" The table stops at {MAX_ROWS} clients and {MAX_COLUMNS} classes." if cut else "")
     )
+    _show_patients(data, noun)
     if tuple(names) != data.classes.names:
         say(
             f"The model's outputs are in the order {', '.join(data.classes.names[:12])}"
             f"{', …' * (len(names) > 12)}. data.classes sets another."
         )
     return len(holdings)
+
+
+def _show_patients(data: RunData[Any], noun: str) -> None:
+    parts = [part for own in data.clients.values() for part in (own.train, own.validation)]
+    groups = Counter(entry.group for part in (*parts, data.test) if part for entry in part.entries)
+    alone = groups.pop(None, 0)
+    if groups or any("patient" in each.columns.values() for each in data.listings):
+        say(
+            f"{len(groups):,} patients or groups each stay on one side of every split."
+            + (f" {alone:,} {noun}s name none, and are split one by one." if alone else "")
+        )
 
 
 def show_gaps(data: RunData[Any], noun: str) -> None:

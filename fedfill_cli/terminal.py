@@ -1,8 +1,10 @@
 """What the command prints. Results go to standard output, and everything else to standard error."""
 
+import io
 import logging
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -33,6 +35,8 @@ class _Lines(logging.Handler):
 def set_up() -> None:
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not diagnostics.is_terminal:
         os.environ.setdefault("TQDM_DISABLE", "1")
     logger = logging.getLogger("fedfill")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from dvc.repo import Repo
 
 from fedfill import InputError
 from fedfill.data.entry import Entry
@@ -20,6 +21,7 @@ from fedfill.settings.watching import FIXED
 from fedfill.settings.whole import covers, fields, keys_with
 from fedfill_cli.project import repository
 from tests.helpers import SITES, call, write_folders
+from tests.trees import ROWS, fill, png, put
 
 PARAMS = Path("params.yaml")
 
@@ -107,6 +109,40 @@ def test_folders_that_may_be_patients_need_an_answer(init, tmp_path, digits):
     (only,) = data.clients.values()
     assert len(set(only.train.groups())) > 10
     assert set(only.train.groups()).isdisjoint(data.test.groups())
+
+
+def test_the_rules_for_reading_are_asked_for_and_kept(init, tmp_path):
+    fill(tmp_path / "scans", "{label}/batch{few}/{n}.png")
+    status, said = init("--train", "scans")
+    assert (status, "--set 'data.layout=" in said) == (2, True)
+    status, said = init("--train", "scans", "--set=data.layout=class", "--set=data.ignore=[1*]")
+    assert (status, "match data.ignore: 11" in said) == (0, True), said
+    (only,) = clients_of(resolve()).values()
+    assert {entry.label for entry in only.train.entries} == {"benign", "malignant"}
+
+
+def test_dvc_sees_a_listed_image_change(init, tmp_path):
+    fill(tmp_path, "our scans/{few}/{n}.png")
+    rows = "".join(f"our scans/{n % 3}/{n}.png,{label}\n" for n, label in ROWS)
+    put(tmp_path / "list.csv", f"path,label\n{rows}")
+    assert init("--train", "list.csv", with_dvc=True)[0] == 0
+    put(Path("runs/frozen/run.json"), "{}")
+    with Repo() as project:
+        project.commit("train-frozen", force=True)
+        assert project.status("train-frozen") == {}
+    put(tmp_path / "our scans/1/7.png", png(100))
+    with Repo() as project:
+        (change,) = project.status("train-frozen")["train-frozen"]
+    assert [Path(path).name for path in change["changed deps"]] == ["our scans"]
+    assert '"../our scans"' in Path("dvc.yaml").read_text()
+
+
+def test_listed_files_beside_the_project_are_looked_at_every_time(init, tmp_path):
+    fill(tmp_path, "{n}.png")
+    put(tmp_path / "list.csv", "id,label\n" + "".join(f"{n},{label}\n" for n, label in ROWS))
+    assert init("--train", "list.csv")[0] == 0
+    stage = parse_yaml(Path("dvc.yaml").read_text(), "")["stages"]["train-best"]
+    assert (stage["deps"], stage["always_changed"]) == (["${data.train}"], True)
 
 
 def test_a_gpu_gets_a_generator_and_an_endpoint_its_prompts(init, digits_file, monkeypatch):

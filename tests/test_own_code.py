@@ -70,7 +70,8 @@ def test_own_code_trains_and_exports_but_is_never_imported_from_a_stored_file(
     expected = np.array([list(each["scores"].values()) for each in predictions])
     assert session.run(["scores"], {"pixels": pixels})[0] == pytest.approx(expected, abs=1e-5)
     about = json.loads(session.get_modelmeta().custom_metadata_map["fedfill"])
-    assert about["classes"] == list(predictions[0]["scores"])
+    named = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    assert about["classes"] == named == list(predictions[0]["scores"])
 
     (tmp_path / "ours.py").write_text(CODE + "# edited")
     with pytest.raises(InputError, match="model's code changed"):

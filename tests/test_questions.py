@@ -23,7 +23,10 @@ SHEET = 'Question;Answer;\r\nHow many cafés, in all?;3;\r\n"Two\r\nlines";no;\r
         ("a.jsonl", "\r\n\r\n".join(map(json.dumps, ROWS)).encode("utf-8-sig")),
         ("a.json", json.dumps({"canary": "", "examples": ROWS}).encode()),
         ("a.JSON", json.dumps(ROWS).encode("utf-16")),
+        ("a.json", "\n".join(map(json.dumps, ROWS)).encode()),
+        ("a.jsonl", json.dumps(ROWS, indent=1).encode()),
         ("a.csv", SHEET.encode("utf-8-sig")),
+        ("a.csv", f"Our questions, 2nd draft;;\r\n\r\n{SHEET}Total;2;".encode()),
         ("a.csv", SHEET.replace(" ", "\N{NO-BREAK SPACE}").encode()),
         ("a.csv", f"sep=;\r\n{SHEET}".encode()),
         ("a.tsv", SHEET.replace(";", "\t").encode("utf-16")),
@@ -46,6 +49,7 @@ def test_every_form_gives_the_same_questions(tmp_path, name, content):
         ("a.csv", b'input,target\n"x,1\n', "not valid CSV"),
         ("a.jsonl", b'{"input": "x", "target": 1}\n{"input": "y"', "line 2 is not valid JSON"),
         ("a.jsonl", b'{"input": "x", "target": null}', "line 1 has no answer"),
+        ("a.csv", b"input;target\nx;1,200\n", "line 2: the answer 1,200 has two readings"),
         ("a.json", b"[" * 100_000, "not valid JSON"),
         ("a.json", b"[]", "holds no questions"),
     ],
@@ -87,6 +91,20 @@ def test_only_a_given_answer_matches():
     assert matches("Let me see.\nAnswer: **Yes**, it is.", "yes")
     assert matches("The answer is (B).", "(B)")
     assert not matches("Answer: not plausible", "no")
+
+
+def test_an_answer_may_have_a_decimal_comma():
+    replies = (
+        "Answer: 2.5",
+        "Answer: 2,5",
+        "5 / 2 = 2.50",
+        "Answer: 2",
+        "Answer: 25",
+        "Answer: 2,51",
+    )
+    assert [matches(reply, "2,5") for reply in replies] == [True] * 3 + [False] * 3
+    assert matches("Answer: 1234.5", "1.234,5")
+    assert matches("Answer: 1200", "1,200")
 
 
 def test_the_format_rule_stands_once_on_a_line_of_its_own():

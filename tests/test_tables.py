@@ -226,6 +226,13 @@ def test_several_labels_in_a_cell_are_refused_unless_they_are_a_class(home, cell
     assert len(load(file, f"data.classes={named}").classes) == 3
 
 
+def test_an_id_that_a_spreadsheet_made_a_number_is_the_same_patient(home):
+    train = table(home / "a.csv", "path,label,patient", "{n}.png,{label},00{p}", ROWS[2:])
+    test = table(home / "b.csv", "path,label,patient", "{n}.png,{label}\0,{p}.0", ROWS[:2])
+    left_out = load(train, f"data.test={test}").left_out
+    assert left_out == {"share a patient or group with the test data": 2}
+
+
 def test_a_name_may_hold_a_comma(home):
     names = ('"tench, Tinca tinca"', "No Finding", "A+", "A-", "cat", "cat food")
     rows = [(n, names[n % 6]) for n in range(60)]

@@ -39,7 +39,11 @@ class Entry:
     @property
     def patients(self) -> tuple[str, ...]:
         """Two entries that share one of these are of one patient."""
-        return self.keys or ((patient_key(self.group),) if self.group else ())
+        if self.keys or not self.group:
+            return self.keys
+        # A spreadsheet makes 7 of 007, and pandas 7.0.
+        number = re.fullmatch(r"0*(\d+)(?:\.0)?", self.group)
+        return tuple(map(patient_key, {self.group, number[1] if number else self.group}))
 
     @property
     def version(self) -> int:
@@ -49,9 +53,8 @@ class Entry:
 
 
 def patient_key(name: str) -> str:
-    """The same for ids that differ only in case or spaces, or as 17 and 17.0 do."""
+    """The same for ids that differ only in case or spaces."""
     folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
-    folded = re.sub(r"^(\d+)\.0$", r"\1", folded)
     return hashlib.sha256(f"patient/{folded}".encode(errors="replace")).hexdigest()[:16]
 
 

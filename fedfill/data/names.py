@@ -13,7 +13,7 @@ SIDES: dict[str, Side] = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout"), "test"),
 }
-WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
+WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?(?:[eE][+-]0+)?")
 
 
 def tidy_name(name: str) -> str:

@@ -18,6 +18,8 @@ SEPARATORS = ",\t;|"
 MOST_TITLE_LINES, MOST_CLOSING_LINES = 50, 5
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal|somme|count)\W*", re.I)
 FIGURE = re.compile(r"[\d\s.,%+-]*|=.*")
+OBJECT_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\u2060\ufeff]")  # colours, padding, no width
 NO_SAMPLE = "are titles, totals or repeated headers"
 
 IsHeader = Callable[[Sequence[str]], bool]
@@ -102,7 +104,8 @@ def _is_total(row: Sequence[str]) -> bool:
 def _objects(file: File) -> dict[str, Any]:
     """By where each stands."""
     text = text_of(file)
-    if file.suffix != ".json":
+    # Either form comes under either name: `datasets` writes lines into a .json file.
+    if OBJECT_LINES.match(text) or not (file.suffix == ".json" or text.lstrip().startswith("[")):
         lines = enumerate(io.StringIO(text, newline=None), 1)
         places = ((f"{file.url}, line {number}", line) for number, line in lines if line.strip())
         return {where: _parsed(line, where) for where, line in places}
@@ -136,4 +139,4 @@ def _of_objects(url: str, objects: dict[str, Any]) -> Table:
 
 
 def _tidy(cell: str) -> str:
-    return cell.strip().replace("\r\n", "\n")
+    return UNSEEN.sub("", cell).strip().replace("\r\n", "\n")

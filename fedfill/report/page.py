@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from fedfill.data.names import in_table_order
 from fedfill.engine.presentation import percent
 from fedfill.report.alone import contests
 from fedfill.report.chart import accuracy_chart, as_svg
@@ -79,7 +80,7 @@ def _render(
         record=record,
         noun=record.data_kind.noun,
         client_count=len(holdings),
-        classes=record.classes.names[:MAX_TABLE_SIDE],
+        classes=in_table_order(record.classes.names)[:MAX_TABLE_SIDE],
         clients=dict(list(holdings.items())[:MAX_TABLE_SIDE]),
         notes=subject.notes() + [note for each in manifests for note in round_notes(each)],
         seconds=seconds.most_common(),

@@ -141,6 +141,8 @@ class Redaction:
         for section, key in DATA_SETTINGS:
             if (place := settings.get(section, {}).get(key)) and not place.startswith(PUBLIC_DATA):
                 settings[section][key] = WITHHELD
+        if settings.get("data", {}).get("ignore"):  # a pattern may name a patient's folder
+            settings["data"]["ignore"] = [WITHHELD]
         return _without_paths(settings)
 
     def _pool(self, content: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import warnings
 
@@ -52,6 +53,9 @@ def to_onnx(classifier: Classifier) -> bytes:
         raise InputError(f"{blueprint.architecture} cannot be exported.", str(error)) from None
     assert program
     program.model.metadata_props["fedfill"] = blueprint.model_dump_json()
+    classes = json.dumps(blueprint.classes, ensure_ascii=False)
+    program.model.metadata_props["classes"] = classes
+    program.model.graph.outputs[0].doc_string = f"The probability of each of {classes}"
     content = program.model_proto.SerializeToString()
     (scores,) = onnxruntime.InferenceSession(content).run(None, {INPUT: pixels})
     if not np.allclose(scores, classifier.logits(pixels).softmax(1), atol=TOLERANCE):
