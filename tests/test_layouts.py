@@ -8,7 +8,8 @@ from PIL import Image
 
 from fedfill import InputError
 from fedfill.apps.site.own_data import OwnData
-from fedfill.apps.site.policy import SplitPolicy
+from fedfill.apps.site.policy import Policy, SplitPolicy
+from fedfill.apps.site.site import Site
 from fedfill.apps.site.split import Split
 from fedfill.data.contradictions import CONTRADICTED
 from fedfill.data.entry import Entry
@@ -256,7 +257,8 @@ def test_a_site_reads_its_folders_as_a_simulation_does(tmp_path):
 
     odd = fill(tmp_path / "b", "{label}/batch{few}/{n}.png")
     with pytest.raises(InputError, match=r"data\.layout"):
-        OwnData(str(odd), False, tmp_path / "cache")
+        Site("a", str(odd), Policy(device="cpu"), tmp_path / "home")
+    Site("a", str(odd), Policy(device="cpu", data={"layout": "class"}), tmp_path / "home")
     assert len(OwnData(str(odd), False, tmp_path / "cache", Reading(layout="class")).entries) == 60
 
 

@@ -297,7 +297,7 @@ def test_scaffolds_gradient_tells_no_more_than_the_private_weights(start):
 def test_no_patient_or_picture_is_on_two_sides(start, digits, tmp_path):
     # Each patient's images are a class of their own, so that the counts tell where they went.
     names = [f"c{number}" for number in range(24)]
-    own = [replace(e, label=names[n % 24], domain=f"MRN{n % 24}") for n, e in enumerate(digits)]
+    own = [replace(e, label=names[n % 24], domain=f"MRN{n % 24}") for n, e in enumerate(digits[1:])]
     copies = [replace(digits[0], label="copy", domain=f"MRN{n}") for n in range(24)]
     data = write_folders(tmp_path / "patients", own + copies, domains=True)
     classes = json.dumps(dict.fromkeys([*names, "copy"]))

@@ -146,4 +146,8 @@ def test_scores_agree_with_scikit_learn():
 
 def test_undefined_scores_are_none():
     scores = score(np.array([[0.9, 0.1]]), np.array([0]), "ab")
-    assert (scores.auroc, scores.by_class["b"].recall, scores.balanced_accuracy) == (None, None, None)
+    assert (scores.auroc, scores.by_class["b"].recall, scores.balanced_accuracy) == (
+        None,
+        None,
+        None,
+    )

@@ -21,6 +21,7 @@ from fedfill.data.entry import UnreadableError
 from fedfill.data.files import File, locate
 from fedfill.data.folders import sifted, unignored_files
 from fedfill.data.listing import USUAL, Listing
+from fedfill.data.modality import UnknownRangeError
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.data.sources import read_source
 from fedfill.data.upper_folders import unname_if_doubtful
@@ -97,6 +98,8 @@ class Model:
                     read.append(file.url)
                 except UnreadableError as error:
                     unreadable.append(f"{file.url}: {error}")
+                except UnknownRangeError as error:
+                    raise UnknownRangeError.of(error.low, error.high, file.url) from None
             if pixels and (skip_unreadable or not unreadable):  # else it only looks for more
                 begun.append(self._begin(np.stack(pixels)))
         problem = f"{len(unreadable)} of {len(files)} {medium.kind.noun}s cannot be read"

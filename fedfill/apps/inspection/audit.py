@@ -145,13 +145,14 @@ def _by_class(images: pd.DataFrame, vectors: Vectors) -> pd.DataFrame:
 
 def _real_vectors(catalog: Catalog, source: str, embeddings: Embeddings) -> Vectors:
     """They are never stored: the run folder must hold nothing of real images."""
-    entries = list_entries(source, IMAGE)
+    settings = catalog.folder.settings()
+    entries = list_entries(source, IMAGE, settings.data)
     if len(entries) < MIN_REAL:
         raise InputError(
             f"{source} has {len(entries)} images; a distance needs {MIN_REAL} or more."
         )
     chosen = [entries[row] for row in _some(len(entries))]
-    medium = Images(1, pixel_range=catalog.folder.settings().model.pixel_range)
+    medium = Images(1, pixel_range=settings.model.pixel_range)
     decode_entries(source, chosen, catalog.record.classes, medium, skip_unreadable=False)
     parts = [
         embeddings.scorer.images([decode(e.content) for e in chosen[start : start + REAL_BATCH]])

@@ -88,7 +88,7 @@ def audit(source: str, settings: Settings, count: int) -> Leakage:
     generator = settings.generator
     if generator.gallery or generator.queue or generator.backend != "diffusers":
         raise InputError("The audit draws on this machine, with diffusers or generator.code.")
-    entries = list_entries(source, IMAGE)
+    entries = list_entries(source, IMAGE, settings.data)
     classes = ClassMap.from_labels((e.label for e in entries), settings.data.classes, fewest=1)
     medium = Images(1, pixel_range=settings.model.pixel_range)
     data = decode_entries(source, entries, classes, medium, settings.data.skip_unreadable)

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from fedfill.settings.captions import CaptionRules
+from fedfill.settings.data import Reading
 from fedfill.settings.generation import CaptionerSettings, EndpointSettings, ScorerSettings
 from fedfill.settings.privacy import Delta, Epsilon, PrivacySettings
 from fedfill.settings.section import Count, Fraction, ImportPath, NonNegative, Section, Text
@@ -110,6 +111,7 @@ class Policy(Section):
     """Largest message to accept."""
     least_count: Count = 10
     """Fewest real images that any reply may rest on."""
+    data: Reading = Reading()
     split: SplitPolicy = SplitPolicy()
     captions: CaptionPolicy = CaptionPolicy()
     speed: SpeedSettings = SpeedSettings()

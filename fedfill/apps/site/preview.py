@@ -17,6 +17,7 @@ from fedfill.data.sources import list_entries
 from fedfill.modalities.image.decoding import decode
 from fedfill.modalities.registry import IMAGE
 from fedfill.report.thumbnails import thumbnail
+from fedfill.settings.data import DataSettings
 from fedfill.settings.generation import CaptionerSettings
 from fedfill.storage.store import Store
 from fedfill.synthesis.caption_filter import CaptionFilter
@@ -38,9 +39,10 @@ def captioner_of(policy: Policy) -> str:
 
 def preview(data: str, policy: Policy, count: int, home: Path) -> list[Previewed]:
     make_home(home)
+    rules = DataSettings(**dict(policy.data))
     with cache_in(home / CACHE_FOLDER):
         entries, device = (
-            _across_classes(list_entries(data, IMAGE))[:count],
+            _across_classes(list_entries(data, IMAGE, rules))[:count],
             choose_device(policy.device),
         )
     captioner = TransformersCaptioner(CaptionerSettings(model=captioner_of(policy)), device)

@@ -61,7 +61,7 @@ class Site:
         format_1.take_up(self._state, home)
         self._shares = self._state.shares(policy.split)
         make_home(home)
-        self._own = OwnData(data, policy.skip_unreadable, home / CACHE_FOLDER)
+        self._own = OwnData(data, policy.skip_unreadable, home / CACHE_FOLDER, policy.data)
         rules = policy.captions if policy.captions.send else CaptionRules()
         self._filter = CaptionFilter(rules, self._device)
         self._split: tuple[Samples, float | None, Split] | None = None

@@ -40,7 +40,8 @@ class Gallery:
         if lacking := sorted(set(classes.names) - {entry.label for entry in entries}):
             raise InputError(f"generator.gallery has no {kind.noun}s of: {', '.join(lacking)}.")
         # Decoding names bad files before round 1; the pixels themselves are read again on demand.
-        medium = Clips(settings.audio) if kind == AUDIO else Images(1)
+        self._range = settings.model.pixel_range
+        medium = Clips(settings.audio) if kind == AUDIO else Images(1, pixel_range=self._range)
         skip = settings.data.skip_unreadable
         self._images = images = decode_entries(source, entries, classes, medium, skip, may_cut=True)
         random = np.random.default_rng(derive_seed(settings.seed, "gallery"))
@@ -87,4 +88,4 @@ class Gallery:
         content = self._images.entries[row].content
         if self._kind == AUDIO:
             return Drawing.of_sound(waves.decode(content)[:, None], waves.RATE)
-        return Drawing.of(decode(content))
+        return Drawing.of(decode(content, self._range))
