@@ -70,9 +70,9 @@ def _show_patients(data: RunData[Any], noun: str) -> None:
 
 
 def show_gaps(data: RunData[Any], noun: str) -> None:
-    told = {reason for listing in data.listings for reason in listing.ignored}
+    told = tuple(reason for listing in data.listings for reason in listing.ignored)
     for reason, count in data.left_out.items():
-        if reason not in told:
+        if not reason.endswith(told):
             say(f"Left out of training, as they {reason}: {count:,}.")
     if data.test is not None:
         counts = np.bincount(data.test.labels, minlength=len(data.classes))

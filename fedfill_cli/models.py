@@ -40,7 +40,7 @@ def evaluate(
 
     model = _load(model_dir, device, plug_in, global_head)
     with as_its_run_reads(model_dir, assignments or ()) as rules:
-        result, head = model.evaluate(data, skip_unreadable, rules)
+        result, head = model.evaluate(data, skip_unreadable, rules, insists=bool(assignments))
     if as_json:
         print(json.dumps(result.model_dump() | (head.facts() if head else {}), indent=1))
         return
@@ -79,7 +79,7 @@ def predict(
     """Name the class of each file. A model with plug-ins chooses one for all of them together."""
     model = _load(model_dir, device, plug_in, global_head)
     with as_its_run_reads(model_dir, assignments or ()) as rules:
-        predictions, head = model.predict(paths, skip_unreadable, rules)
+        predictions, head = model.predict(paths, skip_unreadable, rules, insists=bool(assignments))
     if as_json:
         print(json.dumps([vars(p) | (head.facts() if head else {}) for p in predictions], indent=1))
         return

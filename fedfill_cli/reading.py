@@ -37,23 +37,27 @@ def reading_from(assignments: Sequence[str]) -> dict[str, Any]:
 
 @contextmanager
 def as_its_run_reads(model: str, assignments: Sequence[str]) -> Iterator[DataSettings]:
-    """The rules of the run that `model` is or lies in, if any, under those that are given."""
-    from fedfill.runs.run_folder import SETTINGS_FILE, RunFolder
-
-    given, stored = reading_from(assignments), dict[str, Any]()
-    places = map(RunFolder.at, (model, posixpath.dirname(model.rstrip("/")) or "."))
-    if run := next((place for place in places if place.exists(SETTINGS_FILE)), None):
-        try:
-            stored = run.stored_settings().get("data", {})
-        except InputError:  # the model itself may be sound
-            logger.warning("The run's %s is damaged, and does not say how to read.", SETTINGS_FILE)
-    if given.keys() & (levels := {"layout", "upper_folders"}):
-        stored = {key: value for key, value in stored.items() if key not in levels}
+    """The rules that are given, or else those of the run that `model` is or lies in."""
+    if "classes" in (given := reading_from(assignments)):
+        raise InputError("The model has its classes, so data.classes cannot be set here.")
     try:
-        yield DataSettings(**{key: stored[key] for key in KEYS if key in stored} | given)
+        yield DataSettings(**(given or _stored_with(model)))
     except InputError as error:
         error.detail = error.detail or hint_for(str(error))
         raise
+
+
+def _stored_with(model: str) -> dict[str, Any]:
+    from fedfill.runs.run_folder import SETTINGS_FILE, RunFolder
+
+    places = map(RunFolder.at, (model, posixpath.dirname(model.rstrip("/")) or "."))
+    run = next((place for place in places if place.exists(SETTINGS_FILE)), None)
+    try:
+        stored = run.stored_settings().get("data", {}) if run else {}
+    except InputError:  # the model itself may be sound
+        logger.warning("The run's %s is damaged, and does not say how to read.", SETTINGS_FILE)
+        return {}
+    return {key: stored[key] for key in KEYS if key in stored}
 
 
 def hint_for(complaint: str) -> str:

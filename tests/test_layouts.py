@@ -60,6 +60,8 @@ def test_masks_are_left_out_and_counted(tmp_path, pictures, masks):
 def test_a_class_may_be_called_mask_and_a_pattern_keeps_or_drops_any_file(tmp_path):
     faces = [(n, ("mask", "no_mask")[n % 2]) for n in range(60)]
     assert learnt(load(fill(tmp_path / "faces", "{label}/{n}_{label}.png", faces))) == clean()
+    things = [(n, ("mask", "photo", "cat")[n % 3]) for n in range(60)]
+    assert len(load(fill(tmp_path / "things", "{label}/{n}.png", things)).classes) == 3
     root = fill(fill(tmp_path / "a", "{label}/{n}.png"), "{label}/{n}_mask.png", first=100)
     assert len(load(root, "data.ignore=['!*_mask.png']").listings[0].entries) == 120
     data = load(fill(root, "{label}/small/{n}.png", first=200), "data.ignore=[small/]")
@@ -133,7 +135,9 @@ def test_folders_that_are_no_classes_are_refused(tmp_path, pattern, message):
         load(fill(tmp_path, pattern))
 
 
-@pytest.mark.parametrize("extra", ["masks/{n}.png", "unlabeled/{n}.png", "rare/{n}.svs"])
+@pytest.mark.parametrize(
+    "extra", ["masks/{n}.png", "benign_mask/{n}.png", "unlabeled/{n}.png", "rare/{n}.svs"]
+)
 def test_a_folder_beside_the_classes_is_neither_a_class_nor_lost(tmp_path, extra):
     root = fill(tmp_path / "odd", "{label}/{n}.png")
     for n in range(5):
@@ -185,7 +189,7 @@ def test_a_picture_under_two_labels_is_named_and_used_nowhere(tmp_path, caplog):
     test = fill(tmp_path / "test", "{label}/{n}.png", ROWS[:6], first=200)
     put(test / "malignant/other.png", png(0))
     data = load(fill(tmp_path / "plain", "{label}/{n}.png"), f"data.test={test}")
-    assert (len(data.test), data.left_out) == (6, {CONTRADICTED: 1})
+    assert (len(data.test), data.left_out) == (6, {CONTRADICTED: 2})
 
 
 def test_every_class_that_can_be_is_tested_and_trained_on(tmp_path):
@@ -330,10 +334,12 @@ def test_evaluate_reads_as_the_run_did_and_scores_only_what_is_marked_test(
     given = [f"data.train={root}", "data.layout=class/split", "model.name=small-cnn", "rounds=1"]
     given += [*SMALL[1:], "model.image_size=16", "history.enabled=false", "subflows=false"]
     run = tmp_path / "run"
+    put(root / "rare/train/lot0/0.png", png(100))
     status, _, complaint = fedfill(
         "run", "--preset=images", "--preset=fedavg", *as_options(given), "--out", run
     )
     assert status == 0, complaint
+    assert "Nothing of rare was scored" in (run / "report.html").read_text()
     scores = json.loads(fedfill("evaluate", run / "model", root, "--json")[1])
     summary = json.loads((run / "summary.json").read_text())
     assert (scores["count"], scores["auroc"]) == (10, pytest.approx(summary["auroc"]))
@@ -343,5 +349,6 @@ def test_evaluate_reads_as_the_run_did_and_scores_only_what_is_marked_test(
         fedfill("evaluate", run, other, "--json", "--set=data.layout=any/any/any/class")[1]
     )
     assert (scores["count"], scores["balanced_accuracy"]) == (7, None)
+    assert "matches no file" in fedfill("predict", run, other, "--set=data.ignore=[a]")[2]
     fill(other, "x/y/z{few}/benign/{n}_mask.png", ROWS[:7], first=100)
     assert len(json.loads(fedfill("predict", run, other, "--json")[1])) == 7

@@ -154,6 +154,30 @@ def test_the_hubs_image_folders_open(tmp_path, form):
     assert (learnt(data), data.listings[0].ignored) == (clean_split(), {"are in no row": 1})
 
 
+def test_one_table_may_list_the_folders_of_all_splits(tmp_path):
+    home = fill(tmp_path / "odd", "{side}/{n}.png")
+    table(home / "metadata.csv", "file_name,label", "{side}/{n}.png,{label}")
+    assert learnt(load(home)) == clean_split()
+
+
+def test_class_folders_do_not_pass_over_a_table_of_their_patients(tmp_path):
+    home = fill(tmp_path / "odd", "{label}/{n}.png")
+    table(home / "metadata.csv", "file_name,text", "{label}/{n}.png,a lesion")
+    table(home / "people.csv", "image_id,PatientID", "{n},p{p}")
+    with pytest.raises(InputError, match=r"people\.csv names each file's patient"):
+        load(home)
+    assert learnt(load(home, "data.ignore=[people.csv]")) == clean()
+
+
+def test_a_column_for_each_class_is_a_label(home):
+    rows = [(n, ("1.0,0.0", "0.0,1.0")[n % 2]) for n, _ in ROWS]
+    file = table(home / "a.csv", "image,benign,malignant,UNK", "{n},{label},0.0", rows)
+    data = load(file)
+    assert (data.classes.names, learnt(data)) == (("benign", "malignant"), clean())
+    with pytest.raises(InputError, match="needs a column called label"):
+        load(table(file, "image,benign,malignant,UNK", "{n},{label},{bit}", rows))
+
+
 def test_metadata_that_names_no_files_is_a_note(tmp_path):
     put(fill(tmp_path / "odd", "{label}/{n}.png") / "metadata.csv", "key,value\nyear,2020\n")
     assert learnt(load(tmp_path / "odd")) == clean()

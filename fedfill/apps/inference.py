@@ -27,6 +27,7 @@ from fedfill.data.sources import read_source
 from fedfill.data.upper_folders import unname_if_doubtful
 from fedfill.engine.models import has_plug_ins, load_model, open_plug_ins
 from fedfill.engine.plug_ins import PlugIns
+from fedfill.modalities.sources import refuse_idle_rules
 from fedfill.runs.models import model_folder
 from fedfill.settings.data import DataSettings
 from fedfill.storage.s3 import PREFIX
@@ -75,18 +76,24 @@ class Model:
         return cls(classifier, store if store and store.in_use() else None, plug_in)
 
     def evaluate(
-        self, source: str, skip_unreadable: bool, rules: DataSettings = USUAL
+        self, source: str, skip_unreadable: bool, rules: DataSettings = USUAL, insists: bool = False
     ) -> tuple[Evaluation, HeadUsed | None]:
-        data = read_labelled(self.classifier, source, skip_unreadable, rules)
+        """With `insists`, the rules are meant for this very data, and each must apply."""
+        data = read_labelled(self.classifier, source, skip_unreadable, rules, insists)
         logits, head = self._finish(self._begin(data.pixels))
         return evaluate_logits(logits, data, self.classifier.blueprint.classes), head
 
     def predict(
-        self, paths: Sequence[str], skip_unreadable: bool = False, rules: DataSettings = USUAL
+        self,
+        paths: Sequence[str],
+        skip_unreadable: bool = False,
+        rules: DataSettings = USUAL,
+        insists: bool = False,
     ) -> tuple[list[Prediction], HeadUsed | None]:
         classes, medium = self.classifier.blueprint.classes, self.classifier.blueprint.medium
-        listings = (Listing(locate(str(path)), medium.kind, rules) for path in paths)
+        listings = [Listing(locate(str(path)), medium.kind, rules) for path in paths]
         files = [file for listing in listings for file in _files_at(listing)]
+        _account(listings, insists)
         if not files:
             raise InputError(f"There are no {medium.kind.noun}s in {', '.join(map(str, paths))}.")
         begun, read, unreadable = [], [], []
@@ -139,24 +146,30 @@ def _files_at(listing: Listing) -> list[File]:
         return [File(place)]  # to be named with all the others that cannot be read
     files = unignored_files(listing, place)
     samples, _ = sifted(listing, files)
-    _tell_of_gaps(listing)
     return [files[path] for path in samples]
 
 
-def _tell_of_gaps(listing: Listing) -> None:
-    for reason, count in listing.left_out().items():
-        logger.info("Left out of %s, as they %s: %s.", listing.source, reason, f"{count:,}")
+def _account(listings: Sequence[Listing], insists: bool) -> None:
+    for listing in listings:
+        for reason, count in listing.left_out().items():
+            logger.info("Left out of %s, as they %s: %s.", listing.source, reason, f"{count:,}")
+    if insists:
+        refuse_idle_rules(listings[0].rules, listings)
 
 
 def read_labelled(
-    classifier: Classifier, source: str, skip_unreadable: bool, rules: DataSettings = USUAL
+    classifier: Classifier,
+    source: str,
+    skip_unreadable: bool,
+    rules: DataSettings = USUAL,
+    insists: bool = False,
 ) -> Dataset:
     classes, medium = ClassMap(names=classifier.blueprint.classes), classifier.blueprint.medium
     known = rules.model_copy(update={"classes": dict.fromkeys(classes.names)})
     listing = read_source(source, medium.kind, known)
     unname_if_doubtful(listing)
     listing.keep_scored()
-    _tell_of_gaps(listing)
+    _account([listing], insists)
     try:
         entries = listing.entries
         return uncontradicted(

@@ -86,6 +86,11 @@ def absolute(source: str) -> str:
     return str(Path(locate(source)).resolve()) if is_local else source
 
 
+def whole_url(url: str) -> str:
+    """Unlike `absolute`, it follows no link."""
+    return url if url.startswith(PREFIX) else posixpath.abspath(url)
+
+
 def files_in(folder: str) -> list[File]:
     """Those directly inside, if there is such a folder."""
     try:

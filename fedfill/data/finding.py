@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from fedfill.base.errors import InputError
-from fedfill.data.files import File, files_below, files_in, is_litter
+from fedfill.data.files import File, files_below, files_in, is_litter, whole_url
 from fedfill.data.listing import Listing
 from fedfill.data.masks import masks_among
 from fedfill.data.modality import WrongKindError
@@ -19,9 +19,7 @@ Index = dict[str, list[File]]
 class Finder:
     def __init__(self, table: str, listing: Listing) -> None:
         self._table, self._listing = table, listing
-        self._home = posixpath.dirname(
-            table if table.startswith(PREFIX) else posixpath.abspath(table)
-        )
+        self._home = posixpath.dirname(whole_url(table))
         self._folders: dict[str, Index] = {}
         self.seen: dict[str, File] = {}  # all in the folders where it looked
 

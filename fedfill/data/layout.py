@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from fedfill.base.errors import InputError
 from fedfill.data.listing import Listing
-from fedfill.data.masks import says_pictures
+from fedfill.data.masks import masked_name, says_pictures
 from fedfill.data.names import SIDES, side_named, tidy_name, words_of
 
 UPPER = "upper"  # sites or patients: see upper_folders.py
@@ -77,7 +77,7 @@ def _refuse_lookalikes(
 ) -> None:
     """No message names a folder that might be named after a patient."""
     spoken = {" ".join(words_of(name)): name for name in sorted(inner)}
-    if odd := next(filter(NO_CLASS.fullmatch, spoken), None):
+    if odd := next((n for n in spoken if NO_CLASS.fullmatch(n) or masked_name(n) in spoken), None):
         example = _filled(levels, ["site", "class"][not upper :])
         raise _undecided(listing, f"would have a class {spoken[odd]}", example, ignoring=True)
     fitting = (

@@ -1,6 +1,5 @@
 """Tables of files and their labels: CSV, JSON or Parquet, by one set of names."""
 
-import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -8,12 +7,12 @@ from dataclasses import replace
 from fedfill.base.errors import InputError
 from fedfill.data.columns import EMPTY, GROUPINGS, Columns, Names, header_test
 from fedfill.data.entry import Content, Entry, Side
-from fedfill.data.files import File
+from fedfill.data.files import File, whole_url
 from fedfill.data.finding import Finder
 from fedfill.data.layout import most
 from fedfill.data.listing import Listing
 from fedfill.data.modality import Modality
-from fedfill.data.tables import Table, read_table
+from fedfill.data.tables import IsHeader, Table, read_table
 
 NEEDED = ("file", "label")
 PATHS = ("path", "file", "file_name", "file_path")
@@ -31,8 +30,12 @@ def names_for(kind: Modality) -> Names:
     return {"file": files, "label": LABELS, **GROUPINGS}
 
 
+def header_test_for(listing: Listing, needed: Sequence[str]) -> IsHeader:
+    return header_test(names_for(listing.kind), needed, listing.rules.columns)
+
+
 def open_list(file: File, listing: Listing, needed: Sequence[str] = NEEDED) -> Table:
-    return read_table(file, header_test(names_for(listing.kind), needed, listing.rules.columns))
+    return read_table(file, header_test_for(listing, needed))
 
 
 def listed_files(file: File, listing: Listing) -> list[File]:
@@ -40,7 +43,8 @@ def listed_files(file: File, listing: Listing) -> list[File]:
     table = open_list(file, listing, ["file"])
     paths = Columns(table, listing, names_for(listing.kind), ["file"]).exact("file")
     _require_files(table, paths, range(len(paths)))
-    return Finder(table.url, listing).find(paths)
+    finder = Finder(table.url, listing)
+    return [file for file in finder.find(paths) if listing.passes(finder.inside(file))]
 
 
 class Rows:
@@ -53,7 +57,12 @@ class Rows:
         self.beside: dict[str, File] = {}
 
     def add_list(self, table: Table, side: Side | None = None) -> None:
-        columns = Columns(table, self._listing, names_for(self._listing.kind), NEEDED)
+        listing, header = self._listing, table.header
+        if not header_test_for(listing, ["label"])(header):
+            table = _with_hot_label(table)
+        columns = Columns(table, listing, names_for(listing.kind), NEEDED)
+        if hot := [name for name in header if name not in table.header]:
+            listing.columns[" / ".join(hot)] = listing.columns.pop("label")
         self.add(table, columns, columns.exact("file"), side)
 
     def add(
@@ -91,9 +100,9 @@ class Rows:
 
     def close(self, tables: Collection[File], others: Iterable[File] = ()) -> None:
         """Account for the files that no row names: `others`, and those beside a listed one."""
-        listing, used = self._listing, self.named | {_whole(table.url) for table in tables}
+        listing, used = self._listing, self.named | {whole_url(table.url) for table in tables}
         listing.entries = list(self.entries.values())
-        for url, file in (self.beside | {_whole(file.url): file for file in others}).items():
+        for url, file in (self.beside | {whole_url(file.url): file for file in others}).items():
             if url in used:
                 continue
             if file.suffix in listing.kind.suffixes:
@@ -102,8 +111,24 @@ class Rows:
                 listing.ignore_other(file)
 
 
-def _whole(url: str) -> str:
-    return url if "://" in url else posixpath.abspath(url)
+def _with_hot_label(table: Table) -> Table:
+    """A column for each class, with a single 1 in each row, becomes one column of labels."""
+    marks = {
+        at: [cell.startswith("1") for cell in cells]
+        for at in range(len(table.header))
+        if (cells := table.cells(at)) and set(cells) <= {"0", "1", "0.0", "1.0"}
+    }
+    rows = list(zip(*marks.values(), strict=True))
+    if len(marks) < 2 or any(sum(row) != 1 for row in rows):
+        return table
+    names = [table.header[at].strip() for at in marks]
+    labels = [names[row.index(True)] for row in rows]
+    kept = [at for at in range(len(table.header)) if at not in marks]
+    return replace(
+        table,
+        header=[*(table.header[at] for at in kept), "label"],
+        cells=lambda at: table.cells(kept[at]) if at < len(kept) else labels,
+    )
 
 
 def _require_files(table: Table, files: Sequence[Content | str], rows: Iterable[int]) -> None:

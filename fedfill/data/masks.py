@@ -43,15 +43,21 @@ def masks_among(paths: Collection[str]) -> set[str]:
     return found
 
 
+def masked_name(folder: str) -> str | None:
+    """`cat` for `cat_masks`, and nothing for `masks`. None if it does not speak of masks."""
+    match = re.fullmatch(rf"(?:(.+) )?(?:{MASKS})s?", " ".join(words_of(folder)))
+    return match and (match[1] or "")
+
+
 def _mask_folders(names: set[str], beside_files: bool) -> list[str]:
-    beside_pictures = beside_files or any(map(says_pictures, names))
-    plain, found = {" ".join(words_of(name)) for name in names}, []
-    for name in names:
-        # In the singular, `with_mask` is a class, whatever lies beside it.
-        match = re.fullmatch(rf"(?:(.+) )?(?:{MASKS})(s?)", " ".join(words_of(name)))
-        if match and (match[1] in plain or (beside_pictures and (match[2] or not match[1]))):
-            found.append(name)
-    return found
+    """A lone `face_mask` beside `face` may be a class, as may `mask` beside `photo` and `cat`."""
+    masked = {name: of for name in names if (of := masked_name(name)) is not None}
+    others = names - masked.keys()
+    if all(map(says_pictures, others)) and (others or beside_files):
+        return list(masked)
+    plain = {" ".join(words_of(name)) for name in others}
+    twins = [name for name, of in masked.items() if of in plain]
+    return twins if twins[1:] else []
 
 
 def _mask_files(stems: dict[str, str]) -> list[str]:

@@ -2,15 +2,16 @@
 
 import posixpath
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 from fedfill.base.errors import InputError
 from fedfill.data import lists
 from fedfill.data.arrays import read_arrays
-from fedfill.data.columns import column_key, header_test
+from fedfill.data.columns import column_key
 from fedfill.data.entry import Entry, Side
-from fedfill.data.files import File, locate
+from fedfill.data.files import File, locate, whole_url
 from fedfill.data.folders import read_folders, unignored_files
 from fedfill.data.hub import HUB_PREFIX, download_shards
 from fedfill.data.listing import USUAL, Listing
@@ -20,8 +21,6 @@ from fedfill.data.parquet import add_shards
 from fedfill.data.patients import TAG
 from fedfill.data.tables import CSV_SUFFIXES, JSON_SUFFIXES
 from fedfill.settings.data import DataSettings
-
-__all__ = ["list_entries", "read_source", "tidy_name"]
 
 DEMO_PREFIX = "demo:"
 HUB_LISTS = {"metadata.csv", "metadata.jsonl", "metadata.parquet"}
@@ -74,6 +73,7 @@ def _read_folder(listing: Listing, root: str) -> None:
     tables = _hub_lists(listing, files) or _shards(listing, files)
     if not tables:
         read_folders(listing, files)
+        _doubt_tables_beside(listing, files)
         return
     # As the Hub has it, a table's name or its folder's tells its split.
     sides = {files[path]: side_named(path) for path in tables}
@@ -85,17 +85,44 @@ def _read_folder(listing: Listing, root: str) -> None:
             " of the files, or leave the others out with data.ignore."
         )
     _read_tables(listing, sides, files.values())
+    if "split" not in listing.columns.values() and not any(sides.values()):
+        _split_by_folders(listing, files)
 
 
 def _hub_lists(listing: Listing, files: Mapping[str, File]) -> list[str]:
-    """A table of that name which names no files is only a note."""
-    names_files = header_test(lists.names_for(listing.kind), ["file"], listing.rules.columns)
+    """A table of that name which labels no files is only a note."""
+    is_list = lists.header_test_for(listing, lists.NEEDED)
     return [
         path
         for path, file in files.items()
         if posixpath.basename(path).lower() in HUB_LISTS
-        and (file.suffix == ".parquet" or names_files(lists.open_list(file, listing).header))
+        and (file.suffix == ".parquet" or is_list(lists.open_list(file, listing).header))
     ]
+
+
+def _split_by_folders(listing: Listing, files: Mapping[str, File]) -> None:
+    """One table at the top may list the files of `train/` and of `test/`."""
+    tops = {whole_url(f.url): side_named(path.partition("/")[0]) for path, f in files.items()}
+    sides = [tops.get(entry.name) for entry in listing.entries]
+    if all(sides) and len(set(sides)) > 1:
+        pairs = zip(listing.entries, sides, strict=True)
+        listing.entries = [replace(entry, side=side) for entry, side in pairs]
+
+
+def _doubt_tables_beside(listing: Listing, files: Mapping[str, File]) -> None:
+    """Class folders know nothing of the patients and splits that a table beside them names."""
+    for path, file in files.items():
+        if "/" in path or file.suffix not in CSV_SUFFIXES | {".jsonl"}:
+            continue
+        with suppress(InputError):  # it is no table that could be used
+            header = lists.open_list(file, listing, ["file"]).header
+            for role in ("patient", "split"):
+                is_known = any(e.group if role == "patient" else e.side for e in listing.entries)
+                if not is_known and lists.header_test_for(listing, ["file", role])(header):
+                    listing.doubts.append(
+                        f"{file.url} names each file's {role}, which the folders do not. Give that"
+                        " list as the data, or leave it out with data.ignore."
+                    )
 
 
 def _shards(listing: Listing, files: Mapping[str, File]) -> list[str]:

@@ -130,6 +130,8 @@ def _splits(settings: Settings, medium: Medium | None) -> _Splits[Any]:
     if learnt is None:
         raise InputError("data.train is needed to simulate clients.")
     listings, left_out = [learnt, *([tested] if tested else [])], learnt.left_out()
+    for reason, count in tested.left_out().items() if tested else ():
+        left_out[f"are in the test data, and {reason}"] = count
     classes = _choose_classes(listings, left_out) if medium else ONE_CLASS
     whole, *given = parts = [_decoded(listing, classes, medium) for listing in listings]
     skipped = sum(len(each.entries) for each in listings) - sum(map(len, parts))
@@ -142,8 +144,8 @@ def _splits(settings: Settings, medium: Medium | None) -> _Splits[Any]:
     # All that follows is decided by these, so a stored run knows its data whatever is left out.
     fingerprint = f"{whole[~is_test].fingerprint()}-{test.fingerprint()}"
 
-    is_odd, *in_given = contradicted(*parts)
-    left_out[CONTRADICTED] = int(is_odd.sum())
+    is_odd, *in_given = odd = contradicted(*parts)
+    left_out[CONTRADICTED] = sum(int(rows.sum()) for rows in odd)
     whole, is_test = whole[~is_odd], is_test[~is_odd]
     if is_drawn:
         is_test, drawn = mended(whole, is_test), is_test

@@ -66,17 +66,10 @@ def _refuse_idle_upper_folders(data: DataSettings, listings: Sequence[Listing]) 
 def refuse_idle_rules(data: DataSettings, listings: Sequence[Listing]) -> None:
     """A misspelt one would let in what it is meant to keep out."""
     applied = {f"columns {column_key(TAG)}"}.union(*(each.applied for each in listings))
-    idle = {
-        **{
-            f"columns {column_key(n)}": f"data.columns names {n}, which no table has"
-            for n in data.columns
-        },
-        **{f"ignore {each}": f"{each} in data.ignore matches no file" for each in data.ignore},
-        **(
-            {"layout": "data.layout has more levels than the data has folders"}
-            if data.layout
-            else {}
-        ),
-    }
+    idle = {f"ignore {each}": f"{each} in data.ignore matches no file" for each in data.ignore}
+    for name in data.columns:
+        idle[f"columns {column_key(name)}"] = f"data.columns names {name}, which no table has"
+    if data.layout:
+        idle["layout"] = "data.layout has more levels than the data has folders"
     if listings and (found := [idle[key] for key in idle if key not in applied]):
         raise InputError(f"{found[0]}. Mend it, or remove it.")

@@ -67,6 +67,10 @@ class Result:
             notes.append(f"{count} unreadable images were skipped.")
         for reason, count in summary["left_out"].items():
             notes.append(f"Left out of training, as they {reason}: {count:,}.")
+        by_class = summary.get("by_class", {}) if summary.get("count") else {}
+        if absent := [name for name, scores in by_class.items() if not scores["count"]]:
+            names = ", ".join(absent[:20]) + ", …" * (len(absent) > 20)
+            notes.append(f"Nothing of {names} was scored, so no figure here speaks for it.")
         if count := summary.get("prompts_by_template"):
             total = count + summary["prompts_by_model"]
             notes.append(f"The template wrote {count} of {total} prompts.")

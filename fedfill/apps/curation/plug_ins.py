@@ -8,7 +8,7 @@ import torch
 from fedfill.apps.curation.repair import require_sound
 from fedfill.apps.inference import read_labelled
 from fedfill.base.errors import InputError, require_known
-from fedfill.data.sources import tidy_name
+from fedfill.data.names import tidy_name
 from fedfill.engine.models import load_model, open_plug_ins
 from fedfill.engine.plug_ins import Index, PlugIns
 from fedfill.runs.models import model_folder
