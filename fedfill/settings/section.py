@@ -50,6 +50,7 @@ def _check_no_password(address: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(_check_url)]
+Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # or a digest
 ImportPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 Address = Annotated[Text, AfterValidator(_check_no_password)]
 
