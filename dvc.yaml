@@ -19,6 +19,7 @@ stages:
       - fedfill/modalities
       - fedfill/pocket_models
       - fedfill/runs
+      - fedfill/secure
       - fedfill/settings
       - fedfill/storage
       - fedfill/synthesis
@@ -26,7 +27,7 @@ stages:
       - flows
       - tasks
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, privacy, stopping, promotion, sharing, speed, frozen, hpfl, recipes.fedavg]
+      tuning, privacy, secure, stopping, promotion, sharing, speed, frozen, hpfl, recipes.fedavg]
     outs:
       - runs/fedavg: {persist: true, push: false}
 
@@ -34,7 +35,7 @@ stages:
     cmd: fedfill run --preset tuned --params params.yaml --set-aside --out runs/tuned
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, privacy, stopping, promotion, sharing, speed, frozen, hpfl, recipes.tuned]
+      tuning, privacy, secure, stopping, promotion, sharing, speed, frozen, hpfl, recipes.tuned]
     outs:
       - runs/tuned: {persist: true, push: false}
 
@@ -42,7 +43,7 @@ stages:
     cmd: fedfill run --preset flick --params params.yaml --set-aside --out runs/flick
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, captioner, captions, prompts, embedder, generator, speech, privacy, budget,
+      tuning, captioner, captions, prompts, embedder, generator, speech, privacy, secure, budget,
       stopping, promotion, scorer, sharing, speed, flick, frozen, warm_start, hpfl,
       rehearsal, recipes.flick]
     outs:
@@ -52,7 +53,7 @@ stages:
     cmd: fedfill run --preset best --params params.yaml --set-aside --out runs/best
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, captioner, captions, prompts, generator, speech, privacy, budget, stopping,
+      tuning, captioner, captions, prompts, generator, speech, privacy, secure, budget, stopping,
       promotion, scorer, sharing, speed, frozen, warm_start, hpfl, rehearsal, recipes.tuned,
       recipes.best]
     outs:
@@ -62,7 +63,7 @@ stages:
     cmd: fedfill run --preset local --params params.yaml --set-aside --out runs/local
     deps: *training
     params: [seed, rounds, threads, device, data, clients, sites, audio, model, training, server,
-      tuning, privacy, stopping, promotion, sharing, speed, frozen, hpfl, recipes.tuned,
+      tuning, privacy, secure, stopping, promotion, sharing, speed, frozen, hpfl, recipes.tuned,
       recipes.local]
     outs:
       - runs/local: {persist: true, push: false}

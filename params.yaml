@@ -114,6 +114,7 @@ sharing:  # what reports and pushes may hold
 # DVC can watch only a section that is here, so those with nothing set stay too.
 sites: {}
 audio: {}
+secure: {}
 promotion: {}
 speed: {}
 frozen: {}

@@ -91,8 +91,8 @@ def main(
             for recipe in recipes or ("frozen", "best"):
                 summaries = [
                     train(
-                        HOME / "backbones" / f"{name}-{recipe}-{seed}",
-                        [CASES[name].task, recipe],
+                        HOME / "backbones" / "-".join([name, *recipe.split(), str(seed)]),
+                        [CASES[name].task, *recipe.split()],
                         [*assignments(CASES[name], data, seed), *(changes or ())],
                     )
                     for seed in seeds or SEEDS
@@ -104,8 +104,9 @@ def _described(summaries: Sequence[dict[str, Any]]) -> str:
     findings = [each["synthetic"]["finding"] for each in summaries if each.get("synthetic")]
     drawn = [f"drew {summaries[0]['images_generated']:,}"] if findings else []
     tested, validated = ([each[key] for each in summaries] for key in SCORES)
+    exact = [] if None in validated else [f"validation {spread(validated)}"]
     kept = f"kept round {', '.join(str(each['model_round']) for each in summaries)}"
-    return "; ".join([spread(tested), f"validation {spread(validated)}", kept, *drawn, *findings])
+    return "; ".join([spread(tested), *exact, kept, *drawn, *findings])
 
 
 if __name__ == "__main__":

@@ -72,6 +72,7 @@ sums: {send: true}
 markers: {send: true}
 language_model: {send: true}
 least_count: 1
+secure: {required: false, least_partners: 1, repeats: true}
 split: {validation: 0.3, test: 0}
 """
 FEDFILL = [sys.executable, "-m", "fedfill_cli"]

@@ -48,7 +48,7 @@ def check(
     from fedfill.engine.loading import load
     from fedfill.engine.method import method_of
     from fedfill.training.trial import take_a_step
-    from fedfill_cli import check_data, estimates
+    from fedfill_cli import check_data, estimates, guarantees
 
     _show_contacts(settings)
     with estimates.stating_sizes(settings):
@@ -63,6 +63,7 @@ def check(
     if forecast.descends_plainly and forecast.training_rounds(settings):
         take_a_step(run.classifier, settings)
     estimates.show_traffic(settings, forecast, clients)
+    guarantees.show_guarantees(run)
     _show_cost(run, forecast)
     estimates.show_downloads(downloads := vet(run))
     estimates.show_time(run, forecast, noun)

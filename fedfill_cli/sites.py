@@ -27,8 +27,8 @@ logger = logging.getLogger("fedfill")
 def site(
     name: Annotated[str, Option(help="The name that this site's keys were made for.")],
     data: Annotated[
-        str, Option(metavar="DIR", help="Its data, in any form that data.train takes.")
-    ],
+        str | None, Option(metavar="DIR", help="Its data, in any form that data.train takes.")
+    ] = None,
     exchange: Annotated[
         str | None,
         Option(metavar="URL", envvar="FEDFILL_EXCHANGE", help="The run's sites.exchange."),
@@ -47,6 +47,9 @@ def site(
     preview: Annotated[
         bool, Option("--preview", help="Show the captions that it would send, and send nothing.")
     ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Print what could leave under its policy, and who sees it.")
+    ] = False,
     sample: Annotated[int, Option(min=1, help="How many images to preview.")] = 40,
 ) -> None:
     """Take part in runs with this machine's images, until Ctrl-C."""
@@ -57,6 +60,13 @@ def site(
     home = home.expanduser().resolve() if home else usual_home
     file = policy or policy_file.find_policy(name, home)
     rules = policy_file.read_policy(file, assignments)
+    if explain:
+        from fedfill.apps.site import explanation
+
+        say(explanation.explain(name, rules, SiteState(name)))
+        return
+    if not data:
+        raise InputError("Say where this site's images are, with --data.")
     if preview:
         _preview(data, rules, sample, home)
         return
@@ -131,6 +141,7 @@ def _simulated_policy(settings: Settings) -> dict[str, Any]:
         "least_count": 1,
         "split": {"validation": settings.data.validation_fraction, "test": 0},
         "captions": {"send": settings.wants_captions, "outside_services": parties, **rules},
+        "secure": {"required": False, "least_partners": 1, "repeats": True},
         "sums": {"send": reveals(settings, Reveals.SUMS)},
         "markers": {"send": reveals(settings, Reveals.FEATURES)},
         "language_model": {

@@ -27,6 +27,7 @@ class Stack:
         """The data, keys, logs and all parts' state live in `home`.
 
         With `as_simulated` the sites split their data as the simulation does, and withhold nothing.
+        Their sums are then plain, as a secure one would go on without a site that restarts.
         """
         self.home, data = home.resolve(), home.resolve() / "data"
         self.simulated = ["--preset", "demo", "--params", str(DEMO_PARAMS), *_options(assignments)]
@@ -34,6 +35,7 @@ class Stack:
             subprocess.run([*FEDFILL, "site-data", str(data), *self.simulated], check=True)
         names = sorted(path.name for path in (data / "sites").iterdir())
         places = [f"sites.exchange=s3://{EXCHANGE}", f"generator.queue=s3://{QUEUE}"]
+        places += ["secure.enabled=false"] * as_simulated
         self.real = [*self.simulated, *_options([*places, f"data.test={data / 'test.parquet'}"])]
 
         self._policy = ["--policy", str(data / "site.yaml" if as_simulated else DEMO_POLICY)]

@@ -17,7 +17,8 @@ from tests.conftest import eventually
 from tests.helpers import THREE_CLASSES, write_folders
 
 # With this patience, a test that lacks its quorum fails soon.
-MEETING = (f"sites.exchange=s3://{EXCHANGE}", "sites.patience=120")
+# Most tests look at single replies, so theirs are plain.
+MEETING = (f"sites.exchange=s3://{EXCHANGE}", "sites.patience=120", "secure.enabled=false")
 OVER_SITES = (*MEETING, "data.validation_fraction=0.3", *THREE_CLASSES)
 
 # A site that agrees to everything. A test's own policy is laid over it, section by section.
@@ -26,6 +27,7 @@ OPEN = {
     "least_count": 1,
     "split": {"validation": 0.3, "test": 0},
     "captions": {"send": True, "outside_services": ["workers"]},
+    "secure": {"required": False, "least_partners": 1, "repeats": True},
     "sums": {"send": True},
     "markers": {"send": True, "draws": 100},
     "language_model": {"send": True},

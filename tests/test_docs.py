@@ -15,12 +15,11 @@ from typer.main import get_command
 
 from fedfill import Pool
 from fedfill.apps.site.policy import Policy
-from fedfill.engine.client import Reveals
-from fedfill.engine.method import installed
+from fedfill.engine.method import declared_operations
+from fedfill.engine.sums.table import in_the_clear
 from fedfill.settings import parse_yaml, resolve
 from fedfill.settings.files import flatten
 from fedfill.settings.presets import STEERING, preset_files
-from fedfill.settings.registry import declarations
 from fedfill.settings.section import Role
 from fedfill.settings.whole import covers, fields, keys_with, schema
 from fedfill_cli.main import app
@@ -107,30 +106,35 @@ def under_epsilon(op):
         return "sent"
     if op.keeps_epsilon:
         return "charged to its own ε"
-    return "withheld" if op.declined or op.reveals == (Reveals.SCORES,) else "refuses the run"
+    return "withheld" if op.declined or op.only_scores else "refuses the run"
+
+
+def in_a_secure_run(op, others):
+    if op.summed:
+        return "summed"
+    if any(each.name == op.name and each.secure_only and each is not op for each in others):
+        return "replaced"
+    return "refused" if in_the_clear([op]) else "sent"
 
 
 def operations_table():
     """An inherited operation stands with the method that brings it. Like ones share a row."""
-    alike, told = {}, {}
-    for declared, kind in zip(declarations().values(), installed(), strict=True):
-        operations = {op.name: op for op in kind(resolve(["demo"])).operations()}
-        told[declared.name] = own = {
-            name: (
+    alike = {}
+    for method, operations in declared_operations().items():
+        for op in operations:
+            facts = (
                 listed(op.reply.model_fields) or "a receipt",
                 "; ".join(op.reveals) or "nothing",
+                in_a_secure_run(op, operations),
                 under_epsilon(op),
             )
-            for name, op in operations.items()
-        }
-        for name, facts in own.items():
-            if told.get(declared.builds_on, {}).get(name) != facts:
-                alike.setdefault(facts, {}).setdefault(declared.name, []).append(name)
+            alike.setdefault(facts, {}).setdefault(method, []).append(op.name)
     rows = [
         ("; ".join(f"{method}: {listed(names)}" for method, names in by_method.items()), *facts)
         for facts, by_method in alike.items()
     ]
-    return table(("Method and operation", "The reply holds", "It reveals", "Under an ε"), *rows)
+    header = ("Method and operation", "The reply holds", "It reveals", "If secure", "Under an ε")
+    return table(header, *rows)
 
 
 DERIVED = [

@@ -4,6 +4,8 @@ import json
 import re
 import sqlite3
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pytest
@@ -13,9 +15,14 @@ import torch
 from fedfill import InputError
 from fedfill.data import feature_cache
 from fedfill.data.parquet import write_parquet
+from fedfill.engine.loading import load
 from fedfill.engine.models import load_model
 from fedfill.methods.best import training_on
-from fedfill.methods.frozen.client import SUM
+from fedfill.methods.best.weighing import _judged
+from fedfill.methods.frozen.client import SUM, sums_of
+from fedfill.methods.frozen.discriminant import Discriminant
+from fedfill.methods.frozen.messages import REAL, SYNTHETIC, Trials
+from fedfill.methods.frozen.sums import Sums
 from fedfill.modalities.registry import IMAGE
 from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
@@ -27,6 +34,7 @@ from tests.service import Service
 CPU = torch.device("cpu")
 DINOV2 = ("model.name=facebook/dinov2-small", "model.image_size=42", "history.enabled=false")
 ON_TUNED = (*DINOV2, "tuning.group_norm=false", "training.learning_rate=0.003")
+RESNET_BLOCK = ("model.name=resnet18.a1_in1k", "model.blocks=1")
 LEAN = (*ON_TUNED, "model.trains=nothing", "training.control=0")
 
 
@@ -162,7 +170,7 @@ def test_a_site_refuses_another_backbone_than_its_own():
         ("flick", ["model.trains=lora", "flick.retrieve=false"], r"head\.|.*lora_"),
         (
             "tuned private",
-            ["model.trains=blocks", "model.name=resnet18.a1_in1k", "model.blocks=1", "rounds=1"],
+            ["model.trains=blocks", *RESNET_BLOCK, "rounds=1", "frozen.enabled=false"],
             r"fc\.|layer4\.1\.",
         ),
     ],
@@ -183,7 +191,7 @@ def test_training_on_moves_and_sends_only_its_part(train, tmp_path, recipe, chan
 def test_what_cannot_be_frozen_is_refused_with_the_reason():
     for presets, changes, reason in [
         ("demo tuned", ["model.trains=lora"], "this network has none"),
-        ("images frozen private", [], "no ε covers"),
+        ("images frozen", ["privacy.captions_epsilon=1"], "only privacy.weights_epsilon covers"),
         ("images frozen robust", [], "cannot screen"),
         ("images frozen flick", [], "flick would never run"),
         ("images gpt-fl", ["model.trains=head"], "would replace the warm start"),
@@ -234,6 +242,32 @@ def test_best_undoes_training_that_brings_no_gain(solved, train, tmp_path, monke
     summary = train(tmp_path / "run", *changes, *harmful, recipe="best")
     assert (summary["rounds"], summary["model_round"]) == (2, 1)
     torch.testing.assert_close(head(tmp_path / "run"), head(solved))
+
+
+@pytest.mark.parametrize("recipe", ["best", "best secure"])
+def test_best_serves_only_solved_heads_while_it_trains_on(recipe, train, tmp_path, monkeypatch):
+    monkeypatch.setattr(training_on, "why_not", lambda run: None)
+    monkeypatch.setattr(training_on, "stopping", lambda run: run.settings.stopping)
+    monkeypatch.setattr(training_on, "in_words", lambda run: "")
+    changes = [*ON_TUNED, "generator.model=null", "clients.partition=natural", "rounds=3"]
+    summary = train(out := tmp_path / "run", *changes, "training.learning_rate=0.03", recipe=recipe)
+    first, second, _ = summary["accuracy_by_round"]
+    model, run = load_model(out, CPU), load(RunFolder(out).settings())
+    assert first == second
+    assert not run.classifier.backbone.is_as_published(model.network)
+    sums = reduce(add, (sums_of(model, own.train) for own in run.data.clients.values()))
+    solved = Discriminant.of(sums).head(*map(summary["solution"].get, ("shrinkage", "temperature")))
+    torch.testing.assert_close(model.linear_head(), solved, atol=1e-2, rtol=1e-2)
+
+
+def test_a_small_loss_does_not_cost_the_classes_that_no_client_holds():
+    labels = torch.arange(300) % 3
+    drawn = Sums.of(9 * torch.eye(3)[labels] + torch.randn(300, 3), labels, 3)
+    trials = Trials.none(SYNTHETIC + 1, 3)
+    trials.seen[:2], trials.right[..., :2] = 1000, 970
+    trials.right[REAL, REAL, :2] = 990
+    assert _judged(trials, drawn, {"c": 0}).finding == "cannot tell"
+    assert _judged(trials, drawn, {"c": 50}).finding == "hurt"
 
 
 def test_each_scheduled_run_solves_anew_on_the_data_of_its_day(

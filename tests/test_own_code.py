@@ -8,12 +8,12 @@ import onnxruntime
 import pytest
 
 from fedfill import InputError, Pool
-from fedfill.apps.site.policy import Policy
 from fedfill.apps.site.site import Site
 from fedfill.modalities.image.decoding import decode
 from fedfill.storage.mailbox.listener import RefusalError
 from fedfill.storage.mailbox.protocol import Call
 from fedfill.storage.message import Message
+from tests.consortium import open_policy
 from tests.helpers import write_folders
 from tests.test_site_policy import RUN, offer
 
@@ -98,6 +98,6 @@ def test_a_site_builds_only_the_network_that_its_policy_names(digits, tmp_path):
         id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=config
     )
     with pytest.raises(RefusalError, match="model_code"):
-        Site("a", str(data), Policy(), tmp_path).respond(call, Message())
-    site = Site("a", str(data), Policy(least_count=1, model_code="ours:build"), tmp_path)
+        Site("a", str(data), open_policy(), tmp_path).respond(call, Message())
+    site = Site("a", str(data), open_policy(model_code="ours:build"), tmp_path)
     assert any(site.respond(call, Message()).fields["holdings"]["train"])

@@ -38,6 +38,7 @@ PROMISES = {
     "fedmgp": runs("fedmgp"),
     "fedtextgrad": runs("fedtextgrad"),
     "private": lambda s: averages(s) and s.privacy.weights_epsilon and s.privacy.captions_epsilon,
+    "secure": lambda s: s.secure.enabled is True,
     "robust": lambda s: s.reads("server.rule") and s.server.rule == "krum",
     "fedprox": lambda s: s.reads("training.proximal") and s.training.proximal,
     "feddyn": lambda s: averages(s) and s.training.dynamic,

@@ -51,15 +51,19 @@ ONE_STEP = [
 ]
 
 
-def private_step(digits, noise, *assignments, sample_rate=1):
+def private_step(digits, noise, *assignments, sample_rate=1, patients=None):
     """The change to the weights, times the expected size of the batch."""
     settings = resolve(["demo", "fedavg"], None, [*ONE_STEP, "privacy.clip_norm=0.5", *assignments])
     classifier = untrained(settings)
     before, pixels = classifier.weights(), np.stack([decode(each.content) for each in digits])
     labels = CLASSES.indices([each.label for each in digits], "")
-    train_privately(classifier, pixels, labels, settings, Steps(noise, sample_rate, 1), Guidance())
+    patients, steps = (
+        patients or [f"p{n}" for n in range(len(digits))],
+        Steps(noise, sample_rate, 1),
+    )
+    train_privately(classifier, pixels, labels, patients, settings, steps, Guidance())
     change = torch.cat([(t - before[name]).flatten() for name, t in classifier.weights().items()])
-    return change * len(digits) * sample_rate
+    return change * len(set(patients)) * sample_rate
 
 
 def test_one_image_moves_a_step_by_at_most_the_clipping_norm(digits):
@@ -68,13 +72,17 @@ def test_one_image_moves_a_step_by_at_most_the_clipping_norm(digits):
     assert (with_it - without).norm() == pytest.approx(0.5, abs=1e-3)
 
 
+def test_so_does_a_patient_with_many(digits):
+    patients = ["many"] * 9 + ["a", "b"]
+    with_them = private_step(digits[:11], 0, patients=patients)
+    assert (with_them - private_step(digits[9:11], 0)).norm() == pytest.approx(0.5, abs=1e-3)
+
+
 def test_the_noise_has_its_stated_size_even_in_an_empty_batch_and_never_repeats(digits):
     first, second = (private_step(digits[:4], 3, sample_rate=1e-6) for _ in range(2))
     assert first.std() == pytest.approx(3 * 0.5, rel=0.05)
     assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.05
-    secret = secret_generator(CPU)
-    guessed = torch.Generator().manual_seed(secret.initial_seed())
-    assert not torch.equal(torch.rand(4, generator=secret), torch.rand(4, generator=guessed))
+    assert type(secret_generator().bit_generator).__name__ == "ChaCha"
 
 
 def test_batch_norm_is_converted_or_refused(digits):
@@ -85,12 +93,15 @@ def test_batch_norm_is_converted_or_refused(digits):
 
 
 def test_the_budget_lasts_for_the_planned_rounds_and_no_longer(tmp_path):
-    settings = resolve(["demo"], None, ["privacy.planned_rounds=3"])
-    paid = [
-        accounting.pay_for_a_round(PrivacyBudget(Store(tmp_path)), settings, 2) for _ in range(4)
-    ]
-    assert [each is not None for each in paid] == [True, True, True, False]
-    assert 1.98 < accounting.epsilon_of(PrivacyBudget(Store(tmp_path)).steps(), 1e-5) <= 2
+    settings = resolve(["demo"], None, ["privacy.planned_rounds=3", "privacy.weights_epsilon=2"])
+    books = accounting.Books(PrivacyBudget(Store(tmp_path)), settings, samples=100)
+    assert accounting.pay_for_a_sum(books, 0.4)
+    paid = [accounting.pay_for_a_round(books, 0.5) for _ in range(3)]
+    assert [*map(bool, paid), accounting.pay_for_a_sum(books, 0.1)] == [True] * 4
+    assert not accounting.pay_for_a_round(books, 0.5)
+    assert not accounting.pay_for_a_sum(books, 0.01)
+    assert 1.99 < accounting.spent(books)["weights"] <= 2
+    assert [accounting.delta_for(1e-5, n) for n in (1, 10**4, 10**4 + 1)] == [1e-5, 1e-5, 1e-6]
     # One Gaussian step at this noise has an exact ε of 1, which no accountant may undercut.
     assert 1 <= accounting.epsilon_of([Steps(3.7306, 1, 1)], 1e-5) < 1.15
 
@@ -154,7 +165,7 @@ def test_a_private_run_reports_each_clients_epsilon_and_a_fork_inherits_it(
     found = train(tmp_path / "run", *few, "flick.retrieve=false", recipe="flick private")["privacy"]
     assert len(found) == 4
     assert all(3.9 < own[part] <= 4 for own in found.values() for part in ("captions", "weights"))
-    assert "ε of weights" in (tmp_path / "run/report.html").read_text()
+    assert "ε of weights, sums and counts" in (tmp_path / "run/report.html").read_text()
     assert fedfill("fork", tmp_path / "run", "--round", 1, "--out", tmp_path / "fork")[0] == 0
     assert set(RunFolder(tmp_path / "fork").manifest(2).excluded.values()) == {
         "its privacy budget is spent"
@@ -176,11 +187,11 @@ def test_what_once_left_unprotected_has_no_epsilon():
             cohort=["a", "b"], excluded={}, privacy={"a": private, "b": private}
         ),
     ]
-    assert guarantees(rounds) == {
+    assert guarantees(rounds, {}) == {
         "a": private | {"weights": None},
         "b": private | {"captions": None},
     }
-    assert guarantees(rounds[:1]) == {}
+    assert guarantees(rounds[:1], {}) == {}
 
 
 def test_the_audit_finds_that_captions_give_the_style_away(fedfill, digits_file, tmp_path):

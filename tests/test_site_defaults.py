@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from fedfill.apps.site.policy import SecurePolicy
+from fedfill.apps.site.site import Site
 from fedfill.engine.inbox import Delivery
 from fedfill.engine.loading import load
 from fedfill.engine.payload import Empty
@@ -42,8 +44,16 @@ def here(digits, tmp_path, monkeypatch):
 
 @pytest.fixture
 def start(fedfill, here, tmp_path, monkeypatch):
-    """Run `fedfill site`. Returns a way to call the site, or else why it did not start."""
-    listeners = []
+    """Run `fedfill site`. Returns a way to call the site, or else why it did not start.
+
+    These tests look at single replies, so the site does not demand secure sums.
+    """
+    listeners, build, plain = [], Site.__init__, {"secure": SecurePolicy(required=False)}
+
+    def consenting(site, name, data, policy, home):
+        build(site, name, data, policy.model_copy(update=plain), home)
+
+    monkeypatch.setattr(Site, "__init__", consenting)
     monkeypatch.setattr(Listener, "listen", lambda self: listeners.append(self))
 
     def start(policy=None, *options, data=tmp_path / "data"):

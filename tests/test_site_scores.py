@@ -34,7 +34,7 @@ def test_a_run_finishes_and_says_so_when_no_site_gives_counts(consortium, train,
     summary = train(tmp_path / "run", *ONE_SITE, *private, recipe="fedavg")
     assert (summary["scored_on"], summary["accuracy"]) == ("nothing", None)
     assert summary["rounds_skipped"] == []
-    assert "no site gave counts" in (tmp_path / "run/report.html").read_text()
+    assert "noise would swamp the" in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_run_of_the_first_release_keeps_its_split_and_claims_no_test_score(

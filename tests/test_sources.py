@@ -133,7 +133,7 @@ def test_all_commands_read_awkward_files_alike_and_name_broken_ones(
         (awkward / entry.label / f"{number}{suffix}").write_bytes(content)
     (awkward / ".git/x").mkdir(parents=True)
     (awkward / "one/Thumbs.db").write_text("litter")
-    config, _ = offer()
+    config, _ = offer("secure.enabled=true")
     call = Call(
         id=f"{RUN}-{RUN}", round=1, operation="join", digest=RUN, shared=False, terms=config
     )

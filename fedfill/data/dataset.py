@@ -36,6 +36,11 @@ class Samples:
             e.group or str(digest) for e, digest in zip(self.entries, self.digests, strict=True)
         ]
 
+    def shares_of_a_patient(self) -> NDArray[np.float64]:
+        """For each row, one over the size of its group."""
+        _, groups, sizes = np.unique(self.groups(), return_inverse=True, return_counts=True)
+        return 1 / sizes[groups]
+
     def held_out(self, fraction: float, purpose: str) -> NDArray[np.bool_]:
         """Mark about `fraction` of the rows, each by a hash of its group or else its pixels.
 

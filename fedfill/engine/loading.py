@@ -1,17 +1,20 @@
 """From settings to an open run."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fedfill.base import incidents
 from fedfill.base.cancellation import Cancellation
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
 from fedfill.base.model_files import digest_files
-from fedfill.engine.method import method_of
+from fedfill.engine.method import Method, method_of
 from fedfill.engine.run import Loaded, Opened, Run, Start, Transport
+from fedfill.engine.sums import table
 from fedfill.engine.transports.cluster import ClientsOnCluster, ClusterGenerator
 from fedfill.engine.transports.simulated import SimulatedClients
 from fedfill.engine.transports.sites import Sites
@@ -20,6 +23,7 @@ from fedfill.runs.pool.ledger import Ledger
 from fedfill.runs.pool.samples import write_samples
 from fedfill.runs.records import ForkPoint, RunRecord
 from fedfill.runs.run_folder import RUN_FILE, HeldFolder, RunFolder, pool_file
+from fedfill.secure.partner import Member
 from fedfill.settings import Settings
 from fedfill.storage.lock import Confirm
 from fedfill.synthesis.backends import Backends
@@ -35,8 +39,9 @@ ONLY_READERS = (ROOT / "fedfill/report", ROOT / "fedfill/apps")  # their code sh
 def load(settings: Settings) -> Loaded:
     """Read the data and build the classifier. Nothing is written."""
     method, device = method_of(settings), choose_device(settings.device)
-    operations, cancellation = {op.name: op for op in method.operations()}, Cancellation()
-    escaping = [what for op in operations.values() for what in op.escapes_epsilon]
+    secure, cancellation = is_secure(method), Cancellation()
+    declared = table.declared(method.operations(), secure)
+    escaping = [what for op in declared.values() for what in op.escapes_epsilon]
     if escaping and settings.privacy.weights_epsilon:
         raise InputError(
             f"The {escaping[0]} of {settings.method} would undo privacy.weights_epsilon."
@@ -48,7 +53,29 @@ def load(settings: Settings) -> Loaded:
     if settings.draws_on_cluster:
         origin = origin_of(settings.generator, settings.data.kind)
         backends.generator = ClusterGenerator(origin, settings.generator.batch_on("cpu"))
-    return Loaded(settings, data, network, backends, operations, method.stacks, cancellation)
+    operations, members = table.answered(declared, secure), defaultdict[str, Member](Member)
+    return Loaded(
+        settings, data, network, backends, operations, method.stacks, cancellation, secure, members
+    )
+
+
+def is_secure(method: Method[Any]) -> bool:
+    settings, clients = method.settings, method.settings.clients
+    if (wish := settings.secure.enabled) is False or (
+        wish == "auto" and not settings.sites.exchange
+    ):
+        return False
+    if what := table.in_the_clear(method.operations()):
+        obstacle: str | None = f"{settings.method} needs each client's own {what}"
+    elif settings.dask.address:
+        obstacle = "Dask's workers keep no secrets from one step to the next"
+    elif clients.pooled or clients.per_round < 2:
+        obstacle = "a round has only one client"
+    else:
+        obstacle = method.needs_single_updates()
+    if obstacle and wish is True:
+        raise InputError(f"This run cannot have secure sums: {obstacle}.")
+    return not obstacle
 
 
 def code_digest() -> str:

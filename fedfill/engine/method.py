@@ -18,9 +18,10 @@ from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded, Run, Stacks
 from fedfill.modalities.registry import MODALITIES
 from fedfill.modalities.run_data import RunData, Sampling
-from fedfill.settings import Settings
+from fedfill.runs.privacy.allotment import SCORING_ROUNDS, Allotment
+from fedfill.settings import Settings, resolve
 from fedfill.settings.federation import StoppingSettings
-from fedfill.settings.registry import declarations
+from fedfill.settings.registry import RECOMMENDED, declarations
 from fedfill.settings.whole import stack
 from fedfill.storage.message import Message
 from fedfill.training.blueprints import Blueprint
@@ -96,6 +97,13 @@ class Method(ABC, Generic[State]):
     def stacks(self, data: RunData[Any], cohort: Sequence[str]) -> Stacks:
         return []
 
+    def needs_single_updates(self) -> str | None:
+        """Why its sums cannot be secure, if its operations do not show that."""
+        return None
+
+    def allotment(self, run: Loaded) -> Allotment:
+        return Allotment(rounds=SCORING_ROUNDS if self.settings.stopping.patience else 0)
+
     def spent(self, run: Run) -> bool:
         """Whether another round would have nothing to do, or no budget for it."""
         return False
@@ -125,6 +133,20 @@ def classes_of(settings: Settings) -> list[type[Method[Any]]]:
 
 def installed() -> list[type[Method[Any]]]:
     return [resolve_name(each.code) for each in declarations().values()]
+
+
+def declared_operations() -> dict[str, list[AnyOp]]:
+    """By installed method, all that it may ask and that the one it builds on does not."""
+    runs = [resolve(["images", RECOMMENDED, *more]) for more in ((), ("private",))]
+    asked = {
+        name: [op for settings in runs for op in kind(settings).operations()]
+        for name, kind in zip(declarations(), installed(), strict=True)
+    }
+    inherited = {name: asked.get(each.builds_on or "", []) for name, each in declarations().items()}
+    return {
+        name: list({id(op): op for op in own if all(op is not o for o in inherited[name])}.values())
+        for name, own in asked.items()
+    }
 
 
 def presentations(settings: Settings) -> list[Presentation]:

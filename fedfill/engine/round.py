@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import add
@@ -12,22 +12,27 @@ from typing import Any, TypeVar, overload
 
 from pydantic import BaseModel
 
-from fedfill.base.hardware import ALL_THREADS, release_threads, use_threads
+from fedfill.base.errors import InputError
+from fedfill.base.hardware import ALL_THREADS, choose_device, in_turn, release_threads, use_threads
 from fedfill.base.seeds import derive_seed
 from fedfill.data.holdings import Holdings
 from fedfill.engine.client import AnyOp, ClientOp, Reply, Request, client_threads
 from fedfill.engine.graph import Graph, Handle, Scheduler, Task
+from fedfill.engine.payload import Payload
 from fedfill.engine.run import Run, Stacks
 from fedfill.engine.sharing_out import share_out
 from fedfill.engine.spool import Replies, Spool
+from fedfill.engine.sums.summation import Summation, Total
+from fedfill.engine.sums.table import is_hidden
 from fedfill.runs.pool.stock import Stock
-from fedfill.runs.records import Guarantee, PoolChange
+from fedfill.runs.records import Guarantee, NoisedScore, PoolChange
 
 A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
 Value = TypeVar("Value")
+Sink = TypeVar("Sink", bound=Replies[Any] | Summation[Any])
 Step = TypeVar("Step", bound=Callable[..., Any])
 
 
@@ -49,6 +54,7 @@ class Draft:
     skipped: bool = False
     accuracy: float | None = None  # on test data
     validation: dict[str, tuple[int, int]] = field(default_factory=dict)
+    noised_validation: NoisedScore | None = None
     diversity: float | None = None
     synthetic_share: float = 0
     pool: PoolChange = field(default_factory=PoolChange)
@@ -88,6 +94,7 @@ class Round:
         self.files, self.draft = run.folder.round(number), Draft()
         self.scratch, self.graph = self.files / "scratch", Graph(scheduler, run.cancellation)
         self._spool, self._counting = Spool(self.scratch), threading.Lock()
+        self._device = choose_device(run.settings.device)
 
     def holdings(self) -> dict[str, Holdings]:
         return self.run.folder.holdings() | self.news
@@ -125,7 +132,7 @@ class Round:
         name, box = step.__name__.replace("_", " ").strip(), []
 
         def job() -> None:
-            with self._timed(name, ALL_THREADS):
+            with in_turn(self._device), self._timed(name, ALL_THREADS):
                 box.append(step(self, *(each.peek() for each in inputs)))
 
         task = self.graph.add(name, job, [task for each in inputs for task in each.tasks])
@@ -147,7 +154,7 @@ class Round:
             due = [name for name in some if after is None or name in after.peek()]
             return dict.fromkeys(due, sent) if (sent := request.peek()) else {}
 
-        return self._fan_out(op, clients, requests, request, after, shared=True)
+        return self._fan_out(op, clients, requests, request, after, True, self._replies(op))
 
     def ask_each(
         self,
@@ -161,45 +168,94 @@ class Round:
         def requests(some: Sequence[str]) -> dict[str, Request]:
             return {name: sent for name in some if (sent := write(self, name, source.peek()))}
 
-        return self._fan_out(op, clients, requests, source, None, shared=False)
+        return self._fan_out(op, clients, requests, source, None, False, self._replies(op))
 
     def sum(
         self, op: ClientOp[Request, Reply], clients: Sequence[str], request: Handle[Request | None]
     ) -> Handle[Reply | None]:
-        """As `ask`, but the method gets only the replies' sum, by their `+`. None if none came."""
+        """As `ask`, but the method gets only the replies' sum. None if there is none."""
+        total = self.total(op, clients, request)
+        return Handle(lambda: total.peek().value, total.tasks)
 
-        @named(f"sum of {op.name}")
-        def total(r: Round, replies: Replies[Reply]) -> Reply | None:
-            return reduce(add, replies.values()) if replies else None
-
-        return self.step(total, self.ask(op, clients, request))
-
-    def _fan_out(
+    def total(
         self,
         op: ClientOp[Request, Reply],
         clients: Sequence[str],
-        requests: Callable[[Sequence[str]], Mapping[str, Request]],
+        request: Handle[Request | None],
+        share: float = 0,
+        among: Handle[Total[Any]] | None = None,
+    ) -> Handle[Total[Reply]]:
+        """The sum, and who is in it. It costs each client that `share` of any privacy budget.
+
+        If the operation is `summed`, a secure run sees no single reply. Others are added by `+`.
+        A secure sum asks only the members of one that it is `among`, which the request must follow.
+        """
+        if not clients:
+            return self.given(Total())
+        if not is_hidden(op, self.run.secure):
+
+            @named(f"sum of {op.name}")
+            def add_up(r: Round, replies: Replies[Reply]) -> Total[Reply]:
+                return Total(reduce(add, replies.values()) if replies else None, list(replies))
+
+            return self.step(add_up, self.ask(op, clients, request))
+        summation = Summation(self.run, op, share, partial(self._call, shared=True))
+
+        @named("agree on keys" if self.run.secure else f"prepare {op.name}")
+        def begin(r: Round, request: Request | None) -> None:
+            summation.open(among.peek().members if among else clients, request)
+
+        @named(f"sum of {op.name}")
+        def end(r: Round, _terms: object) -> Total[Reply]:
+            total = summation.close()
+            for name, guarantee in summation.privacy.items():
+                r.draft.note_privacy(name, guarantee)
+            return total
+
+        begun, term = self.step(begin, request), self.run.operations[op.name]
+        terms = self._fan_out(term, clients, summation.wanted, begun, None, True, summation)
+        return self.step(end, Handle(terms.peek, [*begun.tasks, *terms.tasks]))
+
+    def _replies(self, op: ClientOp[Any, Reply]) -> Replies[Reply]:
+        if is_hidden(op, self.run.secure):
+            raise InputError(
+                f"{self.settings.method} wants each client's own reply to {op.name}, which a secure"
+                " or noised sum hides. Set secure.enabled to false, or have it use `sum`."
+            )
+        return Replies(op.reply, self._spool)
+
+    def _call(
+        self, op: AnyOp, sent: Mapping[str, Payload], shared: bool, stacks: Stacks = ()
+    ) -> Iterator[tuple[str, Any]]:
+        sizes = {key: each.size() for key, each in {id(q): q for q in sent.values()}.items()}
+        for name, reply in self.run.transport.call(self.number, op, sent, shared, stacks):
+            size = reply.size()
+            with self._counting:
+                self.draft.bytes_down += sizes[id(sent[name])]
+                self.draft.bytes_up += size
+            yield name, reply
+            self.run.cancellation.check()
+
+    def _fan_out(
+        self,
+        op: AnyOp,
+        clients: Sequence[str],
+        requests: Callable[[Sequence[str]], Mapping[str, Payload]],
         source: Handle[object],
         after: Handle[object] | None,
         shared: bool,
-    ) -> Handle[Replies[Reply]]:
-        replies, stacks = (
-            Replies(op.reply, self._spool),
-            self._stacks(op, clients) if shared else [],
-        )
+        replies: Sink,
+    ) -> Handle[Sink]:
+        stacks = self._stacks(op, clients) if shared else []
 
         def job(some: Sequence[str]) -> None:
             if not (sent := requests(some)):
                 return
             whole = [stack for stack in stacks if stack[0] in sent]
-            sizes = {key: each.size() for key, each in {id(q): q for q in sent.values()}.items()}
-            with self._timed(op.name, client_threads(self.settings)):
-                for name, reply in self.run.transport.call(self.number, op, sent, shared, whole):
-                    replies.add(name, reply, size := reply.size())
-                    with self._counting:
-                        self.draft.bytes_down += sizes[id(sent[name])]
-                        self.draft.bytes_up += size
-                    self.run.cancellation.check()
+            turn = nullcontext() if self.settings.reaches_out else in_turn(self._device)
+            with turn, self._timed(op.name, client_threads(self.settings)):
+                for name, reply in self._call(op, sent, shared, whole):
+                    replies.add(name, reply)
 
         by_client: dict[str, Task] = {}
         for some in share_out(self.run, clients, stacks):

@@ -10,16 +10,16 @@ import numpy as np
 from fedfill.base import incidents
 from fedfill.base.hardware import release_threads
 from fedfill.base.seeds import derive_seed
-from fedfill.engine import validation
+from fedfill.engine import noised_scores, validation
 from fedfill.engine.graph import Scheduler
 from fedfill.engine.method import Method, method_of
+from fedfill.engine.noised_scores import Rivals, Showing
 from fedfill.engine.payload import Payload
 from fedfill.engine.round import Round
 from fedfill.engine.run import Run
 from fedfill.engine.scoring import round_counts
-from fedfill.engine.spool import Replies
 from fedfill.engine.stopping import best_round
-from fedfill.engine.validation import SERVED, Models, Scores
+from fedfill.engine.validation import SERVED, Models
 from fedfill.runs.pool.stock import take_stock
 from fedfill.runs.records import RoundRecord, share_right
 from fedfill.runs.run_folder import CHECKPOINT_FILE, round_file
@@ -27,7 +27,7 @@ from fedfill.runs.versions import keep_versions
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.training import metrics
-from fedfill.training.tally import NotFiniteError
+from fedfill.training.tally import NotFiniteError, Tallies
 
 VERSION_SECONDS = 5
 
@@ -40,7 +40,12 @@ def play(run: Run, number: int, scheduler: Scheduler) -> None:
     counts_matter = method.serves_weights and (
         run.settings.sites.exchange or method.stopping(run).patience
     )
-    scores = r.ask(validation.VALIDATE, run.transport.present() if counts_matter else [], served)
+    if counts_matter and not validation.is_all_noised(r):
+        scores = validation.score(r, served)
+    else:
+        scores = r.given({SERVED: {}})
+        if counts_matter and (share := method.allotment(run).rounds / run.settings.rounds):
+            r.step(note_noised_score, noised_scores.show(r, r.step(offer_model, served), share))
     r.step(version, r.step(commit, scores, r.graph.loose_ends()))
     r.graph.finish()
 
@@ -95,9 +100,17 @@ def evaluate(r: Round, state: Payload) -> Models | None:
     return Models(models={SERVED: served})
 
 
-def commit(r: Round, scores: Replies[Scores], _all_else: None) -> None:
+def offer_model(r: Round, served: Models | None) -> Rivals | None:
+    return Rivals(models=served.models) if served else None
+
+
+def note_noised_score(r: Round, showing: Showing | None) -> None:
+    r.draft.noised_validation = showing.score(SERVED) if showing else None
+
+
+def commit(r: Round, scores: Tallies, _all_else: None) -> None:
     draft, stock = r.draft, r.stock
-    draft.validation |= round_counts(r.run, validation.by_model(scores, [SERVED])[SERVED])
+    draft.validation |= round_counts(r.run, scores[SERVED])
     if draft.accuracy is None:
         draft.accuracy = share_right(draft.validation.values())
     curation = {
@@ -115,6 +128,7 @@ def commit(r: Round, scores: Replies[Scores], _all_else: None) -> None:
         **vars(draft),
         round=r.number,
         cohort=r.cohort,
+        secure=r.run.secure,
         seconds=time.time() - r.started,
         checkpoint=r.files.seal_of(CHECKPOINT_FILE),
         holdings=r.news,

@@ -15,6 +15,7 @@ from fedfill.runs.pool.ledger import Ledger
 from fedfill.runs.pool.members import Labelled, labelled_pixels
 from fedfill.runs.pool.samples import SampleKey
 from fedfill.runs.run_folder import HeldFolder
+from fedfill.secure.partner import Member
 from fedfill.settings import Settings
 from fedfill.synthesis.backends import Backends
 from fedfill.training.classifier import Classifier
@@ -85,6 +86,8 @@ class Loaded:
     operations: dict[str, AnyOp]
     stacks: Callable[[RunData[Any], Sequence[str]], Stacks]
     cancellation: Cancellation
+    secure: bool  # whether its sums are
+    members: dict[str, Member]  # the simulated clients, as they take part in those
 
     @property
     def classifier(self) -> Classifier:

@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedfill.base import incidents
-from fedfill.engine import validation
+from fedfill.engine import noised_scores, validation
+from fedfill.engine.noised_scores import Rivals
+from fedfill.engine.round import Round
 from fedfill.engine.run import Run
+from fedfill.engine.validation import SERVED
 from fedfill.runs.records import share_right
 from fedfill.training import metrics
-from fedfill.training.classifier import Classifier
+from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.tally import NotFiniteError, Tally
 
 MOST_NAMED = 5
+WIDEST_MARGIN = 0.15  # of a noised score that still says something
 
 
 def answered(run: Run, counts: Mapping[str, Tally]) -> dict[str, Tally]:
@@ -49,8 +53,26 @@ def final_scores(
         scores = metrics.evaluate_counts(counts, run.data.classes.names).model_dump()
     else:
         scores = metrics.unscored(run.data.classes.names)
+    if not counts and not run.settings.privacy.weights_epsilon:
         incidents.report(
             "The model is saved, but has no score: there is no data.test, and no site gave counts."
         )
     scored_on = "test" if tested else "validation" if validated else "nothing"
     return scores | {"scored_on": scored_on, "rounds_scored_on": "validation"} | held_back
+
+
+def noised_final_score(
+    r: Round, weights: Weights, scores: dict[str, Any], share: float
+) -> dict[str, Any]:
+    """Where an ε allows no exact count. It is kept apart from the scores that have no noise."""
+    if not validation.is_all_noised(r):
+        return {}
+    part = "test" if validation.sites_test(r.run) else "validation"
+    op = noised_scores.TEST if part == "test" else noised_scores.VALIDATE
+    showing = noised_scores.show(r, r.given(Rivals(models={SERVED: weights})), share, op).result()
+    if showing and (score := showing.score(SERVED)).margin <= WIDEST_MARGIN:
+        return {"noised_score": score.model_dump() | {"scored_on": part}}
+    if scores["scored_on"] == "nothing":
+        why = "noise would swamp the sites' counts" if showing else "no site could give counts"
+        incidents.report(f"The model is saved, but has no score: there is no data.test, and {why}.")
+    return {}

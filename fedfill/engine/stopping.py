@@ -1,5 +1,7 @@
 """Early stopping, by the validation data that clients hold back."""
 
+import math
+
 from fedfill.engine.method import method_of
 from fedfill.engine.run import Run
 from fedfill.runs.records import RoundRecord, share_right
@@ -28,19 +30,25 @@ def _standing(run: Run) -> tuple[int, int]:
     yardsticks: list[RoundRecord] = []  # the best comes first
     misses = 0
     for new in (each for each in manifests if not each.skipped):
-        old = next((y for y in yardsticks if y.validation.keys() & new.validation.keys()), None)
-        unrivalled = not yardsticks or not yardsticks[0].validation
+        old = next((y for y in yardsticks if y.scorers & new.scorers), None)
+        unrivalled = not yardsticks or not yardsticks[0].scorers
         if unrivalled or (old and _gains(new, old, stopping.min_gain)):
             yardsticks, misses = [new], 0
         elif old:
             misses += 1
-        elif new.validation:
+        elif new.scorers:
             yardsticks.append(new)
     return yardsticks[0].round if yardsticks else run.folder.rounds_done(), misses
 
 
 def _gains(new: RoundRecord, old: RoundRecord, min_gain: float) -> bool:
-    """Only sites that scored both count, or a hard site's absence would look like a gain."""
+    """Only sites that scored both count, or a hard site's absence would look like a gain.
+
+    Under noise a `min_gain` must be shown beyond it. Without one, only a clear loss is no gain.
+    """
+    if (later := new.noised_validation) and (earlier := old.noised_validation):
+        margin = math.hypot(later.margin, earlier.margin)
+        return later.accuracy > earlier.accuracy + (min_gain + margin if min_gain else -margin)
     both = new.validation.keys() & old.validation.keys()
     now, then = (share_right(each.validation[name] for name in both) for each in (new, old))
     return now is not None and then is not None and now > then + min_gain

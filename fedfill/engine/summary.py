@@ -30,7 +30,7 @@ def _require_progress(run: Run) -> None:
     if all(manifest.skipped for manifest in manifests):
         record_versions(run)
         reasons = Counter(f"{n}: {why}" for each in manifests for n, why in each.excluded.items())
-        diverged = any("NaN or infinity" in reason for reason in reasons)
+        diverged = any("NaN or infinity" in reason or "not finite" in reason for reason in reasons)
         advice = SLOWER if diverged else "Mend the cause, then raise rounds or start anew."
         raise UntrainedError(
             f"Every round was skipped, so no model was trained or exported. {advice}"
@@ -43,7 +43,7 @@ def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
     _require_progress(run)
     use_threads(ALL_THREADS)
     manifests, best = run.folder.manifests(), best_round(run)
-    if run.settings.stopping.patience and not any(each.validation for each in manifests):
+    if run.settings.stopping.patience and not any(each.scorers for each in manifests):
         incidents.report("No client gave validation counts, so stopping.patience had no effect.")
     method = method_of(run.settings)
     try:
@@ -68,7 +68,8 @@ def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
         "images_skipped": run.data.skipped,
         "left_out": _left_out(run),
         **exported,
-        "privacy": guarantees(manifests),
+        "secure": all(manifest.secure for manifest in manifests),
+        "privacy": guarantees(manifests, r.draft.privacy),
         "incidents": incidents.collect(),
     }
     run.folder.save_summary(summary)

@@ -1,20 +1,24 @@
 """Scoring models on the samples that clients hold back. Only counts come back."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from fedfill.base import incidents
-from fedfill.engine.client import Client, ClientOp, Reveals
+from fedfill.data.dataset import Samples
+from fedfill.engine import noised_scores
+from fedfill.engine.client import Client, ClientOp, Reveals, Summed
+from fedfill.engine.graph import Handle
 from fedfill.engine.payload import Payload, Tensors
 from fedfill.engine.round import Round
 from fedfill.engine.run import Run
 from fedfill.storage.mailbox.listener import RefusalError
 from fedfill.training.aggregation import blend
-from fedfill.training.classifier import Weights
+from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.metrics import tally
-from fedfill.training.tally import Tallies, Tally
+from fedfill.training.tally import Tallies, Tally, sites_in, together
 
 SERVED = "served"
 MOST_MODELS = 3  # in a call, as each tells of the images that it is scored on
@@ -66,26 +70,61 @@ VALIDATE = ClientOp("validate", validate, Models, Scores, (Reveals.SCORES,))
 TEST = ClientOp("test", score_test_part, Models, Scores, (Reveals.SCORES,))
 
 
+def pooled(op: ClientOp[Models, Scores], name: str, only: bool = False) -> ClientOp[Models, Scores]:
+    """One of those two, for a sum."""
+
+    def zero(classifier: Classifier, _settings: object, request: Models) -> Scores:
+        none = [0] * len(classifier.blueprint.classes)
+        names = filter(None, [*request.models, request.halfway])
+        return Scores(tallies=dict.fromkeys(names, Tally(seen=none, right=none, claimed=none)))
+
+    def part(client: Client) -> Samples:
+        held_back: Samples = client.data.validation
+        return (client.test or held_back[np.arange(0)]) if op is TEST else held_back
+
+    return replace(op, name=name, summed=Summed(zero, part), secure_only=only)
+
+
+# For the sites that tell no score of their own.
+VALIDATE_POOLED = pooled(VALIDATE, "validate_in_a_sum", only=True)
+TEST_POOLED = pooled(TEST, "test_in_a_sum", only=True)
+OPERATIONS = (
+    VALIDATE,
+    TEST,
+    VALIDATE_POOLED,
+    TEST_POOLED,
+    noised_scores.VALIDATE,
+    noised_scores.TEST,
+)
+
+
 def require_few(models: int) -> None:
     if models > MOST_MODELS:
         raise RefusalError("policy", f"A call may have at most {MOST_MODELS} models scored.")
 
 
-def testers(r: Round) -> list[str]:
-    """The sites to ask for the run's test scores, if those are to come from sites."""
-    folder = r.run.folder
-    if r.run.data.test is not None:
-        return []
+def sites_test(run: Run) -> bool:
+    """Whether the run's test scores are to come from sites."""
     # A client that ever kept no part has trained this model, or its parent, on what is in it now.
-    told = [folder.record().clients, *(each.holdings for each in folder.manifests())]
-    if any(held.test is None for holdings in told for held in holdings.values()):
-        return []
-    keepers = {name for name, held in folder.holdings().items() if held.test}
-    return [name for name in r.run.transport.present() if name in keepers]
+    told = [run.folder.record().clients, *(each.holdings for each in run.folder.manifests())]
+    parts = (held.test for holdings in told for held in holdings.values())
+    return run.data.test is None and None not in parts
+
+
+def testers(r: Round) -> list[str]:
+    """The sites that tell the score on their own test part."""
+    keepers = {name for name, held in r.run.folder.holdings().items() if held.test}
+    return [n for n in r.run.transport.present() if n in keepers] if sites_test(r.run) else []
+
+
+def is_all_noised(r: Round) -> bool:
+    """Whether an ε leaves the run without any exact count."""
+    tells = r.settings.sites.exchange and any(each.validation for each in r.holdings().values())
+    return bool(r.settings.privacy.weights_epsilon) and not tells
 
 
 def name_the_untested(run: Run, tested: Collection[str]) -> None:
-    if tested and (others := sorted(run.folder.holdings().keys() - set(tested))):
+    if tested and (others := sorted(run.folder.holdings().keys() - sites_in(tested))):
         incidents.report(f"The test scores leave out {', '.join(others)}, which gave no counts.")
 
 
@@ -102,11 +141,28 @@ def by_model(replies: Mapping[str, Scores], models: Collection[str]) -> Tallies:
     return {model: {name: own.tallies[model] for name, own in whole.items()} for model in models}
 
 
+def score(r: Round, models: Handle[Models | None], test: bool = False) -> Handle[Tallies]:
+    """By each site that tells its own score, and in a secure run by the others `together`."""
+    held, present = r.holdings(), r.run.transport.present()
+    silent = [name for name in present if not (held[name].test if test else held[name].validation)]
+    tellers = testers(r) if test else present
+    replies = r.ask(TEST if test else VALIDATE, tellers, models)
+    can_pool = r.run.secure and len(silent) > 1 and not r.settings.privacy.weights_epsilon
+    total = r.total(TEST_POOLED if test else VALIDATE_POOLED, silent if can_pool else [], models)
+
+    def tallies() -> Tallies:
+        asked, pool = models.peek(), total.peek()
+        pooled = {together(pool.members): pool.value} if pool.value else {}
+        return by_model({**replies.peek(), **pooled}, asked.models if asked else [SERVED])
+
+    return Handle(tallies, [*replies.tasks, *total.tasks])
+
+
 def score_everywhere(r: Round, models: dict[str, Weights]) -> Tallies:
-    replies = r.ask(VALIDATE, r.run.transport.present(), r.given(Models(models=models)))
-    return by_model(replies.result(), models)
+    return score(r, r.given(Models(models=models))).result()
 
 
 def score_test_parts(r: Round, weights: Weights) -> dict[str, Tally]:
-    replies = r.ask(TEST, testers(r), r.given(Models(models={SERVED: weights})))
-    return by_model(replies.result(), [SERVED])[SERVED]
+    if not sites_test(r.run):
+        return {}
+    return score(r, r.given(Models(models={SERVED: weights})), test=True).result()[SERVED]

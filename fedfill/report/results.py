@@ -58,7 +58,13 @@ class Result:
 
     def findings(self) -> list[str]:
         """What the method has to say besides its accuracy."""
-        return [text for each in self.presentations for text in each.findings(self.summary)]
+        found = [text for each in self.presentations for text in each.findings(self.summary)]
+        if noised := self.summary.get("noised_score"):
+            found.append(
+                f"By the clients' noised counts, its {noised['scored_on']} accuracy is"
+                f" {noised['accuracy']:.1%} ± {100 * noised['margin']:.1f} points of noise."
+            )
+        return found
 
     def notes(self) -> list[str]:
         """Whatever went less well than the accuracy alone would suggest."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist
 
 from fedfill.settings.federation import PromotionSettings
-from fedfill.training.tally import Tallies, Tally, bar_over_chance, site_metrics
+from fedfill.training.tally import Tallies, Tally, bar_over_chance, site_metrics, sites_in
 
 CANDIDATE, STANDING = "candidate", "standing"
 
@@ -36,11 +36,9 @@ def objection(
         )
     if failing := not_finite_at(candidate):
         return f"Its outputs are not finite at {_listed(failing)}."
-    if len(candidate) < quorum:
-        return (
-            f"Only {len(candidate)} of the sites scored it, and clients.quorum asks for {quorum}."
-        )
-    if rule.floor and (silent := sorted(set(took_part) - candidate.keys())):
+    if (scorers := len(sites_in(candidate))) < quorum:
+        return f"Only {scorers} of the sites scored it, and clients.quorum asks for {quorum}."
+    if rule.floor and (silent := sorted(sites_in(took_part) - candidate.keys())):
         return f"The floor could not be checked at {', '.join(silent)}."
     if low := [f"{n} ({t.accuracy:.1%})" for n, t in candidate.items() if t.accuracy < rule.floor]:
         return f"It is below the floor of {rule.floor:.1%} at {', '.join(low)}."

@@ -52,6 +52,13 @@ class PoolChange(BaseModel):
     size: int = 0
 
 
+class NoisedScore(BaseModel):
+    """Of all clients together, under an ε. A patient counts once."""
+
+    accuracy: float
+    margin: float  # two deviations of the noise on it
+
+
 class RoundRecord(BaseModel):
     """rounds/NNNN/manifest.json. Writing it is what makes the round count."""
 
@@ -60,8 +67,10 @@ class RoundRecord(BaseModel):
     cohort: list[str]
     excluded: dict[str, str]  # client, and why its update was left out
     skipped: bool  # no update was usable, so the model stayed as it was
+    secure: bool = False  # whether its sums were
     accuracy: float | None  # on the test data, or without any on the validation data
     validation: dict[str, tuple[int, int]] = {}  # by client: images right, and images held back
+    noised_validation: NoisedScore | None = Field(None, exclude_if=lambda score: score is None)
     holdings: dict[str, Holdings] = {}  # of clients that are new, or whose data changed
     privacy: dict[str, Guarantee] = {}  # by client, in all, of what it sent in this round
     incidents: list[str] = []
@@ -76,6 +85,11 @@ class RoundRecord(BaseModel):
     checkpoint: str | None = None  # its seal, by which a repair finds it among the history's files
     pool: PoolChange
     details: dict[str, Any] = {}  # the method's own
+
+    @property
+    def scorers(self) -> set[str]:
+        """Noised counts are those of nobody in particular."""
+        return {""} if self.noised_validation else set(self.validation)
 
     @property
     def validation_accuracy(self) -> float | None:

@@ -24,7 +24,7 @@ from fedfill.settings.generation import (
 )
 from fedfill.settings.learning import ServerSettings, TrainingSettings, TuningSettings
 from fedfill.settings.model import SMALL_AUDIO, ModelSettings
-from fedfill.settings.privacy import PrivacySettings
+from fedfill.settings.privacy import PrivacySettings, SecureSettings
 from fedfill.settings.section import (
     Count,
     Role,
@@ -73,6 +73,7 @@ class Settings(Section):
     generator: Annotated[GeneratorSettings, Role.LOCAL] = GeneratorSettings()
     speech: Annotated[SpeechSettings, Role.LOCAL] = SpeechSettings()
     privacy: PrivacySettings = PrivacySettings()
+    secure: Annotated[SecureSettings, Role.MAY_CHANGE | Role.LOCAL] = SecureSettings()
     budget: Annotated[BudgetSettings, Role.LOCAL] = BudgetSettings()
     stopping: Annotated[StoppingSettings, Role.LOCAL] = StoppingSettings()
     promotion: Annotated[PromotionSettings, Role.MAY_CHANGE | Role.LOCAL] = PromotionSettings()

@@ -16,7 +16,7 @@ from fedfill.settings.section import Role, Section, Text
 
 READ_BY_ALL = (
     "format", "method", "seed", "rounds", "workers", "threads", "device", "subflows", "tasks",
-    "data", "clients", "sites", "stopping", "promotion", "history", "sharing", "dask",
+    "data", "clients", "sites", "secure", "stopping", "promotion", "history", "sharing", "dask",
 )  # fmt: skip
 
 

@@ -102,9 +102,16 @@ class Classifier:
         return _copied(self.network.state_dict())
 
     def with_head(self, head: Weights) -> Weights:
-        """Its weights, with another `linear_head` on the backbone."""
-        assert self.backbone
-        return self.weights() | {f"{self.backbone.head}.{name}": head[name] for name in head}
+        """Its weights, with another `linear_head`."""
+        layer = head_of(self.network)
+        path = next(name for name, each in self.network.named_modules() if each is layer)
+        return self.weights() | {f"{path}.{name}": head[name] for name in head}
+
+    @property
+    def head_width(self) -> int | None:
+        """The number of features, if the last layer is a linear one with a bias."""
+        is_linear = isinstance(head := head_of(self.network), nn.Linear) and head.bias is not None
+        return head.in_features if is_linear else None
 
     def whole(self) -> Weights:
         return _copied(self._frozen()) | self.weights()

@@ -71,6 +71,15 @@ class Tally(BaseModel):
 Tallies = dict[str, dict[str, Tally]]  # by model, then by client
 
 
+def together(sites: Iterable[str]) -> str:
+    """The name under which their sum stands among single sites' tallies."""
+    return " + ".join(sites)
+
+
+def sites_in(names: Iterable[str]) -> set[str]:
+    return {site for name in names for site in name.split(" + ")}
+
+
 def site_metrics(by_site: Mapping[str, Tally]) -> dict[str, float]:
     """The values that `promotion.metric` chooses among."""
     total = Tally.total(by_site.values())

@@ -22,7 +22,7 @@ def take_a_step(classifier: Classifier, settings: Settings) -> None:
     try:
         copy = replace(classifier.with_weights(classifier.weights()), speed=uncompiled)
         if settings.privacy.weights_epsilon:
-            train_privately(copy, pixels, labels, settings, Steps(1, 1, 1), Guidance())
+            train_privately(copy, pixels, labels, (), settings, Steps(1, 1, 1), Guidance())
         else:
             once = settings.training.model_copy(update={"epochs": 1})
             train_locally(copy, pixels, labels, once, settings.tuning, seed=0)

@@ -3,12 +3,17 @@
 from collections.abc import Iterable
 
 from fedfill.apps.site.policy import KNOWN_CAPTIONERS, KNOWN_CLIPS, KNOWN_SOLVERS, Policy
-from fedfill.engine.client import AnyOp, Reveals
+from fedfill.engine.client import AnyOp, Limits, Reveals
 from fedfill.engine.payload import Payload
+from fedfill.engine.sums.table import is_hidden
 from fedfill.engine.transports.protocol import SILENCES, RunConfig, Silence
 from fedfill.settings import Settings
 from fedfill.settings.privacy import PrivacySettings
 from fedfill.storage.mailbox.listener import RefusalError
+
+PLAIN = (
+    "The coordinator would see this site's own update. To allow that, set secure.required to false."
+)
 
 
 def declined_replies(
@@ -20,7 +25,13 @@ def declined_replies(
     """
     replies = {}
     for op in operations:
-        if why := _objection(op, policy, config, settings):
+        if (
+            Reveals.WEIGHTS in op.reveals
+            and policy.secure.required
+            and not (config.secure and op.summed)
+        ):
+            raise RefusalError("plain", PLAIN)
+        if why := objection(op, policy, config, settings.privacy):
             if op.declined is None:
                 raise RefusalError("policy", why)
             replies[op.name] = op.declined
@@ -29,10 +40,18 @@ def declined_replies(
     return replies
 
 
-def gives_scores(policy: Policy, privacy: PrivacySettings) -> bool:
-    """A site that does not gives its operations no held-back samples to score."""
+def limits(policy: Policy, privacy: PrivacySettings) -> Limits:
     given = policy.privacy.validation_counts
-    return not privacy.protects if given is None else given
+    exact = not privacy.protects if given is None else given
+    return Limits(
+        least_count=policy.least_count,
+        scores=exact and policy.secure.own_score,
+        pooled_scores=exact,
+        noised_scores=given is not False,
+        draws=policy.markers.draws,
+        least_noise=policy.markers.least_noise,
+        critic_model=policy.language_model.critic_model,
+    )
 
 
 def reason_for_silence(
@@ -52,16 +71,16 @@ def reason_for_silence(
     return None if policy.model or config.captioner in KNOWN_CAPTIONERS else "captioner"
 
 
-def _objection(op: AnyOp, policy: Policy, config: RunConfig, settings: Settings) -> str | None:
-    """The settings' privacy is already as strict as the policy makes it."""
-    told, privacy = op.reveals, settings.privacy
+def objection(op: AnyOp, policy: Policy, config: RunConfig, privacy: PrivacySettings) -> str | None:
+    """The privacy is already as strict as the policy makes it."""
+    told = op.reveals
     if privacy.protects and op.escapes_epsilon:
-        return f"{settings.method} cannot keep to an ε for its {op.escapes_epsilon[0]}."
+        return f"{op.name} cannot keep to an ε for its {op.escapes_epsilon[0]}."
     if Reveals.CAPTIONS in told and (silence := reason_for_silence(policy, config, privacy)):
         return f"It sends no captions: {SILENCES[silence]}."
     if Reveals.FEATURES in told and not policy.markers.send:
         return "To let features leave this site, set markers.send to true."
-    if Reveals.SUMS in told and not policy.sums.send:
+    if Reveals.SUMS in told and not policy.sums.send and not is_hidden(op, config.secure):
         return "To let sums of features leave this site, set sums.send to true."
     if Reveals.TEXT not in told:
         return None

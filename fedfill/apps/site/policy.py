@@ -8,7 +8,16 @@ from fedfill.settings.captions import CaptionRules
 from fedfill.settings.data import Reading
 from fedfill.settings.generation import CaptionerSettings, EndpointSettings, ScorerSettings
 from fedfill.settings.privacy import Delta, Epsilon, PrivacySettings
-from fedfill.settings.section import Count, Fraction, ImportPath, NonNegative, Section, Text
+from fedfill.settings.section import (
+    Amount,
+    Count,
+    Fraction,
+    ImportPath,
+    Key,
+    NonNegative,
+    Section,
+    Text,
+)
 from fedfill.settings.speed import SpeedSettings
 
 # What a coordinator may choose among, where the site has named no model of its own.
@@ -37,9 +46,22 @@ class CaptionPolicy(CaptionRules):
     """Who else may see captions or prompts made from them: `workers`, or hosts by name."""
 
 
+class SecurePolicy(Section):
+    required: bool = True
+    """Refuse a run in which the coordinator would see this site's own update."""
+    least_partners: Count = 2
+    """Fewest other sites in a sum that has anything of this one."""
+    partners: dict[Text, Key] = {}
+    """The only sites that may be those, each with the key that its `site --explain` prints."""
+    repeats: bool = False
+    """Let a sum be repeated over other sites or data, though that can show this site's part."""
+    own_score: bool = True
+    """Tell this site's own score. Otherwise it counts only in a sum with like sites."""
+
+
 class SumsPolicy(Section):
     send: bool = False
-    """Whether sums of a backbone's features leave the site. They can give single images' away."""
+    """Whether sums of features may leave outside a secure sum. They can betray single images."""
 
 
 class MarkerPolicy(Section):
@@ -74,13 +96,15 @@ class PrivacyPolicy(Section):
     max_captions_epsilon: Epsilon | None = None
     """Send only private summaries, and spend at most this on them, over all runs."""
     max_weights_epsilon: Epsilon | None = None
-    """Send only weights from DP-SGD, and spend at most this on them, over all runs."""
+    """Send only weights from DP-SGD and noised sums, and spend at most this, over all runs."""
     max_delta: Delta = 1e-5
-    """Highest δ for the weights."""
+    """Highest δ for those."""
+    colluders: Amount = 1
+    """Fewest colluding partners that shared noise must allow for."""
     scorer: Text | None = None
     """What sorts images into styles. Without it, the run chooses SigLIP, CLIP or the pocket one."""
     validation_counts: bool | None = None
-    """Whether counts on validation and test images leave. Without it, only while no ε applies."""
+    """Whether exact counts of right answers leave, or none. Without it, an ε noises them."""
 
     def applied_to(self, asked: PrivacySettings) -> PrivacySettings:
         def stricter(*limits: float | None) -> float | None:
@@ -90,6 +114,7 @@ class PrivacyPolicy(Section):
             "captions_epsilon": stricter(asked.captions_epsilon, self.max_captions_epsilon),
             "weights_epsilon": stricter(asked.weights_epsilon, self.max_weights_epsilon),
             "delta": min(asked.delta, self.max_delta),
+            "colluders": max(asked.colluders, self.colluders),
         }
         return asked.model_copy(update=allowed)
 
@@ -116,6 +141,7 @@ class Policy(Section):
     captions: CaptionPolicy = CaptionPolicy()
     speed: SpeedSettings = SpeedSettings()
     privacy: PrivacyPolicy = PrivacyPolicy()
+    secure: SecurePolicy = SecurePolicy()
     sums: SumsPolicy = SumsPolicy()
     markers: MarkerPolicy = MarkerPolicy()
     language_model: LanguageModelPolicy = LanguageModelPolicy()

@@ -1,4 +1,4 @@
-"""A run's numbers as far as the site's policy allows them, with this machine's own names."""
+"""A run's numbers, with this machine's own names."""
 
 from collections.abc import Collection
 from functools import reduce
@@ -28,7 +28,7 @@ def settings_for(config: RunConfig, policy: Policy, source: str) -> Settings:
         raise RefusalError("call", f"{UNKNOWN} {error}") from None
     if config.settings.keys() != set(told_to_sites(asked)):
         raise RefusalError("call", UNKNOWN)
-    return asked.model_copy(update={"privacy": policy.privacy.applied_to(asked.privacy)})
+    return asked
 
 
 def _own(config: RunConfig, policy: Policy, source: str) -> Layer:

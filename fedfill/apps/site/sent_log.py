@@ -27,11 +27,14 @@ class SentLog:
         self._declared = call.id, op.reveals
 
     def started(self, address: str) -> None:
-        heartbeat = f"fedfill's version ({VERSION}), the time, a random id, and the call in hand"
+        heartbeat = (
+            f"fedfill's version ({VERSION}), the time, a random id, the call in hand, about how"
+            " many samples it trains on, its ε, and whether it demands secure sums"
+        )
         self._add(f"started, writing to {address}", [f"every {HEARTBEAT_SECONDS} s: {heartbeat}"])
 
     def sending(self, call: Call, answer: Answer, reply: Message) -> None:
-        told_of = [(key, v) for key, v in reply.fields.items() if v != {}]
+        told_of = [(key, v) for key, v in reply.fields.items() if v not in ({}, None)]
         lines = [f"{key}: {json.dumps(v, ensure_ascii=False)}" for key, v in told_of]
         if answer.refusal:
             lines.append(f'a refusal: this site "{CAUSES[answer.refusal]}"')
@@ -43,7 +46,10 @@ class SentLog:
             lines.append(f"{part}: {values} in {layout}")
         answered, declared = self._declared
         if answered == call.id and declared and not answer.refusal:
-            lines.append(f"such a reply reveals: {', '.join(declared)}")
+            what = (
+                "the sum that it goes into" if "packed/vector" in reply.tensors else "such a reply"
+            )
+            lines.append(f"{what} reveals: {', '.join(declared)}")
         title = f"run {call.run}, round {call.round}, {call.operation}"
         self._add(title, [*(lines or ["a receipt"]), f"SHA-256: {answer.digest}"])
         logger.info("Answered %s.", title)

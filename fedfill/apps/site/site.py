@@ -23,15 +23,18 @@ from fedfill.data.dataset import Samples
 from fedfill.data.disk_cache import cache_in
 from fedfill.data.holdings import ClientData
 from fedfill.engine import inbox
-from fedfill.engine.client import JOIN, RESTOCK, Client, Limits, Request, Reveals, client_threads
+from fedfill.engine.client import JOIN, RESTOCK, Client, Request, Reveals, client_threads
 from fedfill.engine.inbox import Delivery
 from fedfill.engine.method import method_of
 from fedfill.engine.models import blueprint_type
+from fedfill.engine.sums import table
+from fedfill.engine.sums.messages import Response
 from fedfill.engine.transports.protocol import (
     REMARKS,
     SHARED_FOLDER,
     SILENCES,
     SITES_FOLDER,
+    Card,
     Enrolment,
     Remark,
     RunConfig,
@@ -60,6 +63,8 @@ class Site:
         self._state = SiteState(name)
         format_1.take_up(self._state, home)
         self._shares = self._state.shares(policy.split)
+        self._member = self._state.member(policy.secure)
+        self._last: tuple[Call, Message] | None = None
         make_home(home)
         self._own = OwnData(data, policy.skip_unreadable, home / CACHE_FOLDER, policy.data)
         rules = policy.captions if policy.captions.send else CaptionRules()
@@ -72,16 +77,27 @@ class Site:
     def listener(self, exchange: Store) -> Listener:
         box, log = exchange / SITES_FOLDER / self._name, self._log
         log.started(box.url)
-        limit = self._policy.max_megabytes * 10**6
-        return Listener(box, exchange / SHARED_FOLDER, self.respond, log.sending, most_bytes=limit)
+        policy, trained = self._policy, (1 - self._shares.test) * (1 - self._shares.validation)
+        card = Card(
+            samples=round(trained * len(self._own.entries)),
+            secure_sums=policy.secure.required,
+            epsilon=policy.privacy.max_weights_epsilon,
+        )
+        shared, limit = exchange / SHARED_FOLDER, policy.max_megabytes * 10**6
+        return Listener(box, shared, self.respond, log.sending, card.model_dump(), limit)
 
     def respond(self, call: Call, message: Message) -> Message:
+        if self._last and self._last[0] == call:
+            return self._last[1]  # the store was down, and a step of a sum is never taken twice
         try:
             config = RunConfig.model_validate(call.terms)
         except ValidationError:
             raise RefusalError("call", UNKNOWN) from None
-        settings = settings_for(config, self._policy, self._own.source)
-        operations = {op.name: op for op in method_of(settings).operations()}
+        asked = settings_for(config, self._policy, self._own.source)
+        settings = asked.model_copy(
+            update={"privacy": self._policy.privacy.applied_to(asked.privacy)}
+        )
+        operations = table.declared(method_of(asked).operations(), config.secure)
         declined = consent.declined_replies(operations.values(), self._policy, config, settings)
         if call.operation == JOIN:
             withheld = {what for name in declined for what in operations[name].reveals}
@@ -91,13 +107,16 @@ class Site:
             return Message()
         if call.operation in declined:
             return declined[call.operation].to_message()
-        if not (op := operations.get(call.operation)):
+        allowed = {name: op for name, op in operations.items() if name not in declined}
+        if not (op := table.answered(allowed, config.secure).get(call.operation)):
             raise RefusalError("call", f"{settings.method} has no such operation.")
         client = self._client(config, settings, call)
         self._log.answering(call, op)
         use_threads(min(client_threads(settings), self._policy.threads or ALL_THREADS))
         with cache_in(self._home / CACHE_FOLDER):
-            return op.answer(client, _read(op.request, message)).to_message()
+            reply: Message = op.answer(client, _read(op.request, message)).to_message()
+        self._last = (call, reply) if issubclass(op.reply, Response) else None
+        return reply
 
     def _run_folder(self, call: Call) -> Store:
         return Store(self._home) / "runs" / call.run
@@ -140,7 +159,7 @@ class Site:
         )
 
     def _remarks(self, client: Client, withheld: set[Reveals]) -> list[Remark]:
-        counts, shares = consent.gives_scores(self._policy, client.settings.privacy), self._shares
+        counts, shares = client.limits.scores, self._shares
         asked = client.settings.data.validation_fraction
         holds: dict[Remark, object] = {
             "own split": client.test is not None and shares.validation != asked,
@@ -153,16 +172,16 @@ class Site:
 
     def _client(self, config: RunConfig, settings: Settings, call: Call) -> Client:
         policy, network = self._policy, self._classifier(_blueprint(config, settings))
-        least = policy.least_count
+        limits, least = consent.limits(policy, settings.privacy), policy.least_count
         split = self._split_of(self._whole(network), call.run, settings.data.validation_fraction)
-        if len(split.data.train) < least:
+        if len(split.data.train) < (1 if config.secure else least):
             raise RefusalError(
                 "few",
                 f"It has {len(split.data.train)} samples to train on, and its least_count is"
                 f" {least}. A folder above the classes is held back whole, as one patient's.",
             )
-        scores = consent.gives_scores(policy, settings.privacy)
-        split = split.scoring_on(least if scores else math.inf)
+        held_back = split.data.validation, split.test
+        split = split.scoring_on(least if limits.scores else math.inf)
         if network and settings.privacy.weights_epsilon:
             try:
                 require_private_layers(network)
@@ -181,13 +200,9 @@ class Site:
             self._state.budget,
             simulated=False,
             test=split.test,
-            limits=Limits(
-                least,
-                scores,
-                policy.markers.draws,
-                policy.markers.least_noise,
-                policy.language_model.critic_model,
-            ),
+            limits=limits,
+            member=self._member,
+            held_back=held_back,
         )
 
     def _backends_for(self, settings: Settings, classes: ClassMap) -> Backends:

@@ -1,20 +1,26 @@
 """What a site must never forget, in one place for each user and name, wherever it is started."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from platformdirs import user_state_path
 from pydantic import BaseModel
 
-from fedfill.apps.site.policy import SplitPolicy
+from fedfill.apps.site.policy import SecurePolicy, SplitPolicy
 from fedfill.base.errors import InputError
 from fedfill.runs.privacy.budget import PrivacyBudget
-from fedfill.settings.section import Fraction
+from fedfill.secure.partner import Member
+from fedfill.secure.repeats import EarlierSums
+from fedfill.settings.section import Fraction, Key
 from fedfill.storage.store import Store
 
 STATE_FILE = "site.json"
+KEY_FILE = "identity.json"
 BUDGET_FOLDER = "privacy"
+SUMS_FOLDER = "sums"
 
 
 class Remembered(BaseModel):
@@ -23,6 +29,11 @@ class Remembered(BaseModel):
     policy_assigned: bool = False  # whether that had any --set
     split: SplitPolicy | None = None  # from the first call on
     early_runs: dict[str, Fraction | None] = {}  # see `format_1`
+
+
+class Identity(BaseModel):
+    format: Literal[1] = 1
+    secret: Key
 
 
 class SiteState:
@@ -43,6 +54,19 @@ class SiteState:
     def remember(self, **changes: object) -> None:
         self.folder.save(STATE_FILE, self.remembered().model_copy(update=changes))
         self.folder.sync(STATE_FILE)
+
+    def key(self) -> Ed25519PrivateKey:
+        """By which its partners know it."""
+        if not self.folder.exists(KEY_FILE):
+            self.folder.save(KEY_FILE, Identity(secret=secrets.token_hex(32)))
+            self.folder.sync(KEY_FILE)
+        with needed_whole():
+            secret = self.folder.load(KEY_FILE, Identity).secret
+        return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret))
+
+    def member(self, policy: SecurePolicy) -> Member:
+        earlier = EarlierSums(self.folder / SUMS_FOLDER)
+        return Member(self.key(), policy.partners, policy.least_partners, policy.repeats, earlier)
 
     def shares(self, wanted: SplitPolicy) -> SplitPolicy:
         """Those that the site has once used hold for good."""

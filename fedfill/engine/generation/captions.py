@@ -77,7 +77,8 @@ def received(r: Round, summaries: Mapping[str, Summary]) -> list[Caption]:
 
 
 def _private_summary(client: Client, epsilon: float) -> Summary:
-    styles, entries = public_styles(client.settings.privacy), list(client.data.train.entries)
+    styles, real = public_styles(client.settings.privacy), client.data.train
+    entries = list(real.entries[np.unique(real.groups(), return_index=True)[1]])
     chosen = private_styles.private_styles(
         client.budget,
         styles,

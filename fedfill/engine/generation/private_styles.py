@@ -1,14 +1,13 @@
 """A client's styles with pure ε-differential privacy, by OpenDP's Laplace mechanism.
 
-Every training image votes for one style, by a public model that sees that image alone. So no
-choice of samples can leak, and adding or removing an image changes one count by one.
+One image of every patient votes for one style, by a public model that sees that image alone. So no
+choice of samples can leak, and adding or removing a patient changes one count by one.
 """
 
 import hashlib
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fedfill.base.progress import track
 from fedfill.data.entry import Entry
 from fedfill.modalities.image.decoding import decode
 from fedfill.runs.privacy.budget import Expense, PrivacyBudget, Release
+from fedfill.runs.privacy.noise import opendp
 from fedfill.synthesis.scorer import BATCH_SIZE, ClipScorer
 
 FALSE_STYLE_CHANCE = 0.05  # that noise alone lifts any absent style over the threshold
@@ -49,7 +49,7 @@ def private_styles(
 
 def epsilon_spent(budget: PrivacyBudget) -> float:
     mechanisms = [_laplace(release.scale) for release in budget.releases()]
-    return float(_opendp().c.make_composition(mechanisms).map(1)) if mechanisms else 0.0
+    return float(opendp().c.make_composition(mechanisms).map(1)) if mechanisms else 0.0
 
 
 def votes(scorer: ClipScorer, styles: Sequence[str], entries: Sequence[Entry]) -> list[int]:
@@ -64,13 +64,5 @@ def votes(scorer: ClipScorer, styles: Sequence[str], entries: Sequence[Entry]) -
 
 def _laplace(scale: float) -> Any:
     """On integers, with exact sampling from the system's secure randomness."""
-    dp = _opendp()
+    dp = opendp()
     return dp.m.make_laplace(dp.vector_domain(dp.atom_domain(T=int)), dp.l1_distance(T=int), scale)
-
-
-@cache
-def _opendp() -> Any:
-    import opendp.prelude as dp
-
-    dp.enable_features("contrib")  # OpenDP's name for what awaits its formal vetting
-    return dp

@@ -17,6 +17,7 @@ from fedfill.engine.method import method_of
 from fedfill.engine.payload import Payload
 from fedfill.engine.run import Loaded
 from fedfill.runs.privacy.accounting import planned_rounds
+from fedfill.settings.privacy import Epsilon
 from fedfill.settings.schema import Settings
 from fedfill.settings.section import Role, Section
 from fedfill.settings.whole import keys_with, may_read, stack
@@ -36,16 +37,18 @@ SILENCES: dict[Silence, str] = {
 Remark = Literal["own split", "no counts", "few held back", "no plug-in", "no sums"]
 REMARKS: dict[Remark, str] = {
     "own split": "holds back its own split.validation, not data.validation_fraction",
-    "no counts": "scores no model, unless its policy sets privacy.validation_counts to true",
+    "no counts": "tells no score of its own, by its policy or as an ε applies",
     "few held back": "has fewer validation samples than its least_count, so they score no model",
     "no plug-in": "sends no plug-in, which needs markers.send in its policy, and no ε",
-    "no sums": "sends no sums of its features, which needs sums.send in its policy, and no ε",
+    "no sums": "sends no sums of its features, as they are neither secure nor within its ε, and its"
+    " policy has no sums.send",
 }
 
 
 class RunConfig(Section):
     settings: dict[str, Any]  # by their dotted names: all that `told_to_sites` lists, and no other
     blueprint: dict[str, Any] | None  # None where the model is a text
+    secure: bool  # whether what is summed leaves only in secure sums
     # Wishes, on which the site's policy decides.
     captioner: str | None
     scorer: str | None
@@ -64,12 +67,21 @@ class RunConfig(Section):
         return cls(
             settings=told,
             blueprint=run.network and run.network.blueprint.model_dump(mode="json"),
+            secure=run.secure,
             captioner=settings.captioner.model if settings.wants_captions else None,
             scorer=settings.scorer.model if settings.wants_captions else None,
             language_model=settings.prompts.model if reveals(settings, Reveals.TEXT) else None,
             attempts=settings.prompts.attempts,
             outside_services=outside_services(settings),
         )
+
+
+class Card(Section):
+    """In a site's heartbeat, so that `check` can speak of it before any run."""
+
+    samples: Annotated[int, Field(ge=0, le=10**9)]  # about as many as it trains on
+    secure_sums: bool  # whether it demands them
+    epsilon: Epsilon | None
 
 
 class Enrolment(Payload):

@@ -1,10 +1,13 @@
 """Clients that live in the coordinator's own process."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from fedfill.data.holdings import Holdings
+import numpy as np
+
+from fedfill.data.holdings import ClientData, Holdings
 from fedfill.engine import deliveries
-from fedfill.engine.client import Client, ClientOp, Reply, Request
+from fedfill.engine.client import Client, ClientOp, Limits, Reply, Request
 from fedfill.engine.inbox import INBOX, delivery_file, keep
 from fedfill.engine.run import Loaded, Opened, Stacks
 from fedfill.runs.privacy.budget import PrivacyBudget
@@ -67,7 +70,17 @@ def answers(
     def client(name: str) -> Client:
         state, data = folder.client(name), run.data.clients[name]
         budget = PrivacyBudget(state / KEPT_FOLDER)
-        return Client(name, number, data, state, run.settings, run.network, run.backends, budget)
+        own = Client(name, number, data, state, run.settings, run.network, run.backends, budget)
+        own = replace(own, member=run.members[name])
+        if not run.settings.privacy.weights_epsilon:
+            return own
+        # As a site would, or the run would claim an ε that exact counts had steered past.
+        return replace(
+            own,
+            data=ClientData(data.train, data.validation[np.arange(0)]),
+            held_back=(data.validation, None),
+            limits=Limits(scores=False, pooled_scores=False),
+        )
 
     own: ClientOp[Request, Reply] = run.operations[op.name]  # as a site would look it up
     stacked = {name for stack in stacks for name in stack}

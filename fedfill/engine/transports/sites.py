@@ -12,6 +12,7 @@ from fedfill.engine import deliveries
 from fedfill.engine.client import JOIN, RESTOCK, ClientOp, Reply, Request
 from fedfill.engine.payload import Empty, Payload
 from fedfill.engine.run import Opened, Stacks
+from fedfill.engine.sums.messages import Term
 from fedfill.engine.transports.claims import Claims
 from fedfill.engine.transports.protocol import (
     REMARKS,
@@ -28,6 +29,7 @@ from fedfill.storage.message import Message
 from fedfill.storage.store import Store
 
 REPLY_MARGIN_BYTES = 16_000_000  # by which a reply may be larger than its request
+TERM_GROWTH = 4  # in a sum a number takes 7 bytes for 4, and FedDyn's has two for each weight
 
 logger = logging.getLogger(__name__)
 
@@ -185,13 +187,14 @@ class Sites:
     def _ask(self, requests: Mapping[str, Outgoing], kind: type[Reply]) -> dict[str, Reply]:
         """The well-formed replies. All sites work at once, against the same deadline."""
         replies, classes = {}, len(self._run.data.classes)
+        growth = TERM_GROWTH if kind is Term else 1
         with ExitStack() as calls:
             pending = {
                 name: calls.enter_context(self._peers[name].calling(request))
                 for name, request in requests.items()
             }
             for name, request in requests.items():
-                limit = len(request.content) + REPLY_MARGIN_BYTES
+                limit = (len(request.content) + REPLY_MARGIN_BYTES) * growth
                 try:
                     content = self._peers[name].receive(
                         pending[name], limit, self._run.cancellation

@@ -1,8 +1,8 @@
 """Our own recipe, which takes each step only as far as the clients' data favours it.
 
 On a backbone it starts from `frozen`: `filling` and `weighing` add synthetic sums, and
-`training_on` decides on further rounds. On any other network it is `tuned`, with a warm start and a
-`rehearsal`.
+`training_on` decides on further rounds, which end in `solving_anew`. On any other network it is
+`tuned`, with a warm start and a `rehearsal`. Under an ε, `privately` has the first round of both.
 """
 
 from fedfill.methods.best.settings import RehearsalSettings

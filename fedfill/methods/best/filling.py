@@ -32,18 +32,28 @@ def wanted(settings: Settings, counts: Sequence[int]) -> list[int]:
 
 
 def fill(r: Round, pooled: Handle[Pooled | None]) -> Handle[Pooled | None]:
-    order = r.step(shortfall, pooled)
+    return r.step(add_sums, pooled, draw(r, r.step(shortfall, pooled)))
+
+
+def draw(r: Round, order: Handle[list[int]]) -> Handle[list[SampleKey]]:
     captioned = captions.not_purged(r, validation.panel(r) if gpt_fl.captioned(r.settings) else ())
     if_any = Handle(lambda: Empty() if any(order.peek()) else None, order.tasks)
-    script = r.step(prompt, order, r.ask(steps.DESCRIBE, captioned, if_any))
-    return r.step(add_sums, pooled, r.step(generate, script))
+    return r.step(generate, r.step(prompt, order, r.ask(steps.DESCRIBE, captioned, if_any)))
 
 
 def shortfall(r: Round, pooled: Pooled | None) -> list[int]:
+    return _missing(r, pooled.real.counts.tolist()) if pooled else []
+
+
+@named("shortfall")
+def shortfall_of_all(r: Round) -> list[int]:
+    """As if no client held any sample, so that no count shapes what is drawn."""
+    return _missing(r, [0] * len(r.run.data.classes))
+
+
+def _missing(r: Round, counts: list[int]) -> list[int]:
     """An earlier scheduled run may have filled the pool."""
-    if not pooled:
-        return []
-    held, counts = Counter(each.label for each in r.stock.pool), pooled.real.counts.tolist()
+    held = Counter(each.label for each in r.stock.pool)
     pairs = zip(r.run.data.classes.names, wanted(r.settings, counts), strict=True)
     return [max(0, count - held[name]) for name, count in pairs]
 

@@ -1,5 +1,6 @@
 """The rounds of `best`: what it adds to a solved head, or to a round of averaging."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,15 @@ from fedfill.engine.forecast import Forecast
 from fedfill.engine.graph import Handle
 from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded, Run, Stacks
-from fedfill.methods.best import filling, rehearsal, training_on, weighing, zero_shot
+from fedfill.methods.best import (
+    filling,
+    privately,
+    rehearsal,
+    solving_anew,
+    training_on,
+    weighing,
+    zero_shot,
+)
 from fedfill.methods.best.presentation import PRESENTATION
 from fedfill.methods.best.rehearsal import JUDGE
 from fedfill.methods.best.settings import RehearsalSettings
@@ -20,16 +29,49 @@ from fedfill.methods.fedavg import descends
 from fedfill.methods.fedavg.messages import Broadcast, GlobalState
 from fedfill.methods.frozen import solves
 from fedfill.methods.frozen.messages import Pooled
+from fedfill.methods.frozen.noised_sums import SUM_WITH_NOISE
 from fedfill.methods.frozen.records import latest
 from fedfill.methods.frozen.steps import Evidence
 from fedfill.methods.gpt_fl.method import GptFl
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.modalities.run_data import RunData
+from fedfill.runs.privacy.allotment import SCORING_ROUNDS, Allotment
 from fedfill.settings.federation import StoppingSettings
+
+WIDEST = 2048  # features, as noise is drawn for each pair of them
+CHOICE = 0.05  # of a privacy budget
 
 
 class Best(GptFl):
     presentation = PRESENTATION
+
+    def round(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
+        if self._solves_privately(r.run) and self.needs_everyone(r.run, r.number):
+            return privately.first_round(r, state)
+        proposed, trained = super().round(r, state), not self.needs_everyone(r.run, r.number)
+        if trained and self._solves_anew:
+            return solving_anew.serve(r, state, proposed)
+        return proposed
+
+    def allotment(self, run: Loaded) -> Allotment:
+        if not self._solves_privately(run):
+            return super().allotment(run)
+        shares = Allotment(choice=CHOICE * self.settings.generates, rounds=SCORING_ROUNDS)
+        return shares.solving(self._trains_on_privately)
+
+    def _solves_privately(self, run: Loaded) -> bool:
+        settings, server = self.settings, self.settings.server
+        if not settings.privacy.weights_epsilon or solves(settings):
+            return bool(settings.privacy.weights_epsilon)
+        is_plain = server.rule == "mean" and not server.clip and settings.method == "best"
+        is_whole = settings.model.trains == "all" and settings.training.own_layers == "none"
+        return is_plain and is_whole and (run.classifier.head_width or math.inf) <= WIDEST
+
+    @property
+    def _trains_on_privately(self) -> bool:
+        """Only where that is asked for, as the sums make better use of the budget."""
+        others = {*self.settings.method.split("+")} - {"best", "frozen"}
+        return descends(self.settings) and bool(self.settings.privacy.planned_rounds or others)
 
     # On a backbone, where `Frozen` is among the bases too, and calls the first three.
 
@@ -44,23 +86,34 @@ class Best(GptFl):
 
     def needs_everyone(self, run: Run, number: int) -> bool:
         """Each scheduled run solves anew, on the data of its day."""
-        anew = solves(self.settings) and number == run.start.first_round
+        solving = solves(self.settings) or self._solves_privately(run)
+        anew = solving and number == run.start.first_round
         return anew or super().needs_everyone(run, number)
 
     def images(self, run: Loaded) -> int:
         held = [each.train for each in run.data.holdings().values()]
-        if not solves(self.settings) or not held:
+        if not solves(self.settings) or not held or self.settings.privacy.weights_epsilon:
             return super().images(run)
         return sum(filling.wanted(self.settings, np.sum(held, axis=0).tolist()))
 
     def stopping(self, run: Run) -> StoppingSettings:
+        if self._solves_privately(run):
+            return training_on.under_noise(self.settings, self._trains_on_privately)
         return training_on.stopping(run) if self._trains_on else super().stopping(run)
 
     def spent(self, run: Run) -> bool:
+        if self._solves_privately(run):
+            done = run.folder.rounds_done()
+            return done >= run.start.first_round and not self._trains_on_privately
         return bool(self._trains_on and training_on.why_not(run)) or super().spent(run)
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         exported, run = super().export(r, state), r.run
+        if self._solves_privately(run):
+            kept = {
+                key: latest(run.folder, key) for key in ("synthetic", "refit", "noised_solution")
+            }
+            return exported | kept | {"zero_shot_recall": {}, "training_on": None}
         if not (solution := exported.get("solution")):
             return exported
         return exported | {
@@ -72,6 +125,11 @@ class Best(GptFl):
     @property
     def _trains_on(self) -> bool:
         return solves(self.settings) and descends(self.settings)
+
+    @property
+    def _solves_anew(self) -> bool:
+        changes_features = self._trains_on and self.settings.model.trains != "head"
+        return changes_features and not self.settings.privacy.weights_epsilon
 
     # On any other network.
 
@@ -87,11 +145,15 @@ class Best(GptFl):
         return rehearsal.with_sample(r, super().broadcast(r, state))
 
     def operations(self) -> list[AnyOp]:
-        return [*super().operations(), JUDGE]
+        noised = [SUM_WITH_NOISE] if self.settings.privacy.weights_epsilon else []
+        anew = [solving_anew.SUM_ANEW] if self._solves_anew else []
+        return [*super().operations(), JUDGE, *noised, *anew]
 
     def forecast(self, run: Loaded) -> Forecast:
         forecast = super().forecast(run)
         size = sum(each.nbytes for each in run.classifier.weights().values())
+        if self._solves_privately(run) and not self._trains_on_privately:
+            return replace(forecast, trains=False)
         if self._trains_on:
             return training_on.forecast(run, replace(forecast, bytes_to_all=size))
         if not self._rehearses:
@@ -111,4 +173,5 @@ class Best(GptFl):
     @property
     def _rehearses(self) -> bool:
         steps = self.settings.section(RehearsalSettings).steps
-        return bool(steps) and self.settings.generates and not solves(self.settings)
+        judged = not solves(self.settings) and not self.settings.privacy.weights_epsilon
+        return bool(steps) and self.settings.generates and judged

@@ -20,6 +20,8 @@ class Kept(Presentation):
         return {"kept": Counter(share for share in shares if share is not None)}
 
     def findings(self, summary: Summary) -> list[str]:
+        if refit := Weighed(**summary).refit:
+            return [refit.in_words()]
         if not (verdict := Weighed(**summary).synthetic):
             return []
         absent = [

@@ -33,6 +33,7 @@ class Verdict(BaseModel):
     blended: float | None = None
     margin: float = 0  # of the difference between those two
     alone: float | None = None  # of a head from the synthetic samples only
+    lead: float | None = None  # in place of those scores under an ε, on noised validation counts
 
     @property
     def used(self) -> bool:
@@ -50,6 +51,8 @@ class Verdict(BaseModel):
                 f" the {self.samples:,} synthetic samples and {self.without:.1%} without"
                 f" ({100 * self.gain:+.1f} ± {100 * self.margin:.1f} points)."
             )
+        if self.lead is not None:
+            parts.append(f"With its {self.samples:,} samples, {_lead(self.lead, self.margin)}.")
         if self.used and (absent := [name for name, n in self.short.items() if not n]):
             parts.append(f"It cannot tell for {_some(absent)}, which no client holds.")
         elif self.short and not self.used:
@@ -60,8 +63,26 @@ class Verdict(BaseModel):
         return " ".join(parts)
 
 
+class Refit(BaseModel):
+    """A head from noised sums, against the one that came with the warm start."""
+
+    lead: float
+    margin: float
+
+    def in_words(self) -> str:
+        fate = "was left out" if self.lead < -self.margin else "replaced that of the warm start"
+        return f"A head from noised sums {fate}. With it, {_lead(self.lead, self.margin)}."
+
+
 class Weighed(BaseModel):
     synthetic: Verdict | None = None
+    refit: Refit | None = None
+
+
+def _lead(lead: float, margin: float) -> str:
+    if margin >= 0.5:
+        return "noise hides any change in the validation accuracy"
+    return f"the validation accuracy changes by {100 * lead:+.1f} ± {100 * margin:.1f} points"
 
 
 def _some(names: list[str]) -> str:

@@ -5,7 +5,6 @@ synthetic images pull it back, and the clients' held-back images say how much of
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -31,7 +30,7 @@ SHARES = {AGGREGATED: 0.0, HALFWAY: 0.5, REHEARSED: 1.0}  # a tie goes to the fi
 MOMENTUM = 0.9
 CLIP_NORM = 2.0
 
-JUDGE = replace(validation.VALIDATE, name="judge")
+JUDGE = validation.pooled(validation.VALIDATE, "judge")
 
 
 class Rehearsed(BaseModel):
@@ -97,6 +96,7 @@ def choose(
 ) -> GlobalState:
     if not offered or not scores or not all(map(scores.of, SHARES)):
         return state
-    share = SHARES[max(SHARES, key=lambda name: scores.tallies[name].accuracy)]
+    own = scores.tallies
+    share = SHARES[max(SHARES, key=lambda name: (not own[name].unanswered, own[name].accuracy))]
     r.draft.note(Rehearsed(rehearsal_kept=share))
     return state.but(weights=blend(state.weights, offered.models[REHEARSED], share))

@@ -8,6 +8,7 @@ from fedfill.engine.run import Loaded, Run
 from fedfill.engine.stopping import best_round
 from fedfill.methods.frozen.records import Solved
 from fedfill.runs.records import RoundRecord
+from fedfill.settings import Settings
 from fedfill.settings.federation import StoppingSettings
 
 PATIENCE = 3
@@ -45,6 +46,14 @@ def stopping(run: Run) -> StoppingSettings:
     errors, seen = _errors(first) if first else (0, 0)
     least = max(own.min_gain, math.sqrt(errors) / (seen + 1))
     return StoppingSettings(patience=own.patience or PATIENCE, min_gain=least)
+
+
+def under_noise(settings: Settings, trains_on: bool) -> StoppingSettings:
+    """Any gain must be shown beyond the noise."""
+    own = settings.stopping
+    if not trains_on:
+        return StoppingSettings()
+    return StoppingSettings(patience=own.patience or PATIENCE, min_gain=own.min_gain or 0.001)
 
 
 def forecast(run: Loaded, whole: Forecast) -> Forecast:

@@ -12,6 +12,7 @@ from fedfill.methods.gpt_fl.steps import LEAST_DEVIATIONS
 from fedfill.training.tally import bar_over_chance
 
 CLEAR = 2  # standard errors
+ABSENT_RECALL = 0.3  # of a class that has only synthetic samples; we have measured more
 LEAST_SEPARATION = 4  # deviations, which is cautious as they have a long tail
 
 
@@ -46,13 +47,25 @@ def _judged(trials: Trials, drawn: Sums, short: dict[str, int]) -> Verdict:
         verdict.margin = CLEAR * float(variance.sqrt())
         verdict.alone = float(trials.balanced(trials.rights(SYNTHETIC)))
     bar = bar_over_chance(trials.seen.tolist(), LEAST_DEVIATIONS) if trials.count else 1
-    if _separation(drawn) < LEAST_SEPARATION or (verdict.alone or 0) < bar < 1:
+    if not shows_classes(drawn) or (verdict.alone or 0) < bar < 1:
         verdict.finding = "useless"
-    elif abs(verdict.gain) > verdict.margin:
-        verdict.finding = "helped" if verdict.gain > 0 else "hurt"
+    elif verdict.gain > verdict.margin:
+        verdict.finding = "helped"
+    elif verdict.gain + _unseen_gain(short, drawn) < -verdict.margin:
+        verdict.finding = "hurt"
     elif not short:
         verdict.finding = "no gain"
     return verdict
+
+
+def _unseen_gain(short: dict[str, int], drawn: Sums) -> float:
+    """On classes that no client holds. Answering those at all costs the others a little."""
+    absent = sum(not count for count in short.values())
+    return ABSENT_RECALL * absent / max(1, len(drawn.counts) - absent)
+
+
+def shows_classes(synthetic: Sums) -> bool:
+    return _separation(synthetic) >= LEAST_SEPARATION
 
 
 def _separation(sums: Sums) -> float:

@@ -10,7 +10,7 @@ from fedfill.engine.client import Client, ClientOp, Reveals
 from fedfill.methods.fedavg.memory import Memory
 from fedfill.methods.fedavg.messages import Broadcast, Update
 from fedfill.methods.fedavg.stacked import Share, train_stacked
-from fedfill.runs.privacy.accounting import epsilon_of, pay_for_a_round
+from fedfill.runs.privacy.accounting import pay_for_a_round, spent
 from fedfill.runs.records import Guarantee
 from fedfill.training.local import Guidance, train_locally
 from fedfill.training.private_descent import train_privately
@@ -53,12 +53,14 @@ def _train(client: Client, request: Broadcast, device: torch.device) -> Update:
     classifier = client.classifier.with_weights(request.weights | memory.own, device)
     guidance = Guidance(client.round, memory.correction(), sampler, request.synthetic_weight)
     privacy = Guarantee()
-    if epsilon := settings.privacy.weights_epsilon:
-        steps, delta = pay_for_a_round(client.budget, settings, epsilon), settings.privacy.delta
-        privacy = {"weights": epsilon_of(client.budget.steps(), delta), "delta": delta}
+    if settings.privacy.weights_epsilon:
+        steps, privacy = pay_for_a_round(client.books, request.share), spent(client.books)
         if steps is None:
             return Update(count=0, privacy=privacy)
-        mean_gradient = train_privately(classifier, pixels, labels, settings, steps, guidance)
+        groups = client.data.train.groups()
+        mean_gradient = train_privately(
+            classifier, pixels, labels, groups, settings, steps, guidance
+        )
     else:
         training, tuning, seed = settings.training, settings.tuning, client.seed("training")
         mean_gradient = train_locally(classifier, pixels, labels, training, tuning, seed, guidance)

@@ -80,6 +80,15 @@ class Memory:
         return {n: g - self._drift.get(n, 0) for n, g in mean_gradient.items()}
 
 
+def change(
+    settings: TrainingSettings, start: Weights, update: Update, parameters: list[str]
+) -> Weights:
+    """In the client's memory."""
+    return (
+        _pull(settings, start, update.weights, parameters) if settings.dynamic else update.control
+    )
+
+
 def absorb(
     state: GlobalState,
     updates: Iterable[tuple[str, Update]],
@@ -87,19 +96,25 @@ def absorb(
     parameters: list[str],
     number: int,
 ) -> GlobalState:
-    """The total is of no use once a part of it is lost, so then all clients begin afresh."""
-    drift, remembered = state.drift, dict(state.remembered)
     for client, update in updates:
-        if update.memory_lost and not drift:
-            incidents.report(f"{client} lacks its own layers of earlier rounds, and begins afresh.")
-        elif update.memory_lost:
-            incidents.report(f"{client} lacks its memory of earlier rounds, so all begin afresh.")
-            return state.but(drift={}, remembered={})
-        remembered[client], change = number, update.control
-        if settings.dynamic:
-            change = _pull(settings, state.weights, update.weights, parameters)
-        drift = _plus(drift, change)
-    return state.but(drift=drift, remembered=remembered)
+        own = change(settings, state.weights, update, parameters)
+        state = absorb_sum(state, [client], own, client if update.memory_lost else None, number)
+        if not state.remembered:
+            break
+    return state
+
+
+def absorb_sum(
+    state: GlobalState, clients: Iterable[str], changes: Weights, lost_by: str | None, number: int
+) -> GlobalState:
+    """The total is of no use once a part of it is lost, so then all clients begin afresh."""
+    if lost_by and state.drift:
+        incidents.report(f"{lost_by} lacks its memory of earlier rounds, so all begin afresh.")
+        return state.but(drift={}, remembered={})
+    if lost_by:
+        incidents.report(f"{lost_by} lacks its own layers of earlier rounds, and begins afresh.")
+    remembered = state.remembered | dict.fromkeys(clients, number)
+    return state.but(drift=_plus(state.drift, changes), remembered=remembered)
 
 
 def dynamic_target(mean: Weights, state: GlobalState, alpha: float, clients: int) -> Weights:

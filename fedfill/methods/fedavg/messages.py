@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedfill.engine.payload import Counted, Payload, Tensors
+from fedfill.engine.payload import Count, Counted, Payload, Tensors
 from fedfill.runs.records import Guarantee
 from fedfill.settings.learning import Augmentation
+from fedfill.settings.section import Share
 from fedfill.training.classifier import Weights
 
 
@@ -33,6 +34,10 @@ class Broadcast(Payload):
     synthetic: Tensors = {}
     synthetic_weight: float = 0  # of their loss
     synthetic_augmentation: Augmentation = Augmentation()
+    share: Share = 1  # of a privacy budget, for all rounds of training
+    # In a secure sum, a client weighs its own step by this power of its count.
+    power: Share = 1
+    max_count: Count | None = None
 
 
 class Update(Counted):

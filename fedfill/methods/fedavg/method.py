@@ -17,9 +17,9 @@ from fedfill.engine.method import Method
 from fedfill.engine.models import export_model
 from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded, Run, Stacks
-from fedfill.engine.scoring import final_scores
+from fedfill.engine.scoring import final_scores, noised_final_score
 from fedfill.engine.validation import SERVED
-from fedfill.methods.fedavg import memory, stacking, steps
+from fedfill.methods.fedavg import contribution, memory, stacking, steps
 from fedfill.methods.fedavg.client import TRAIN
 from fedfill.methods.fedavg.messages import Broadcast, GlobalState
 from fedfill.methods.fedavg.presentation import PRESENTATION
@@ -27,10 +27,13 @@ from fedfill.modalities.run_data import RunData
 from fedfill.runs.run_folder import MODEL_FOLDER
 from fedfill.settings import Settings
 from fedfill.training import metrics
+from fedfill.training.aggregation import WEIGHTING_POWERS
 from fedfill.training.blueprints import Blueprint, blueprint_of
 from fedfill.training.classifier import Weights
 from fedfill.training.private_descent import require_private_layers
 from fedfill.training.trial import take_a_step
+
+CONTRIBUTE = contribution.contributing(TRAIN)
 
 
 class FedAvg(Method[GlobalState]):
@@ -40,19 +43,36 @@ class FedAvg(Method[GlobalState]):
 
     def round(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
         proposed = self.propose(r, state)
-        return r.step(steps.smooth, proposed) if self.settings.tuning.enabled else proposed
+        if self.settings.tuning.enabled:
+            return r.step(steps.smooth, proposed)
+        # A fork may have inherited an average.
+        return Handle(lambda: proposed.peek().but(average={}), proposed.tasks)
 
     def propose(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
         """The next weights. This is the part that other methods replace or add to."""
-        updates = r.ask(TRAIN, r.cohort, r.step(self.broadcast, state))
-        return r.step(steps.aggregate, state, updates)
+        request = r.step(self.broadcast, state)
+        if not r.run.secure:
+            return r.step(steps.aggregate, state, r.ask(TRAIN, r.cohort, request))
+        total = r.total(CONTRIBUTE, r.cohort, request, self.allotment(r.run).training)
+        return r.step(contribution.aggregate, state, total)
 
     def broadcast(self, r: Round, state: GlobalState) -> Broadcast:
-        names = r.run.classifier.parameter_names()
-        return memory.announce(state, r.settings.training, names).but(withdrawn=r.stock.withdrawn)
+        names, server = r.run.classifier.parameter_names(), r.settings.server
+        return memory.announce(state, r.settings.training, names).but(
+            withdrawn=r.stock.withdrawn,
+            share=self.allotment(r.run).training,
+            power=float(WEIGHTING_POWERS[server.weighting]),
+            max_count=server.max_count,
+        )
 
     def operations(self) -> list[AnyOp]:
-        return [TRAIN, validation.VALIDATE, validation.TEST]
+        return [TRAIN, CONTRIBUTE, *validation.OPERATIONS]
+
+    def needs_single_updates(self) -> str | None:
+        server = self.settings.server
+        if server.rule != "mean" or server.clip:
+            return "server.rule and server.clip compare clients' updates with one another"
+        return None
 
     def begin(self, run: Run) -> GlobalState:
         return GlobalState(weights=run.classifier.weights())
@@ -64,6 +84,7 @@ class FedAvg(Method[GlobalState]):
         run, model = r.run, r.run.classifier.with_weights(state.served)
         validated = validation.score_everywhere(r, {SERVED: state.served})[SERVED]
         scores = final_scores(run, model, validation.score_test_parts(r, state.served), validated)
+        scores |= noised_final_score(r, state.served, scores, self.allotment(run).final)
         scores["own_models"] = run.data.test and _own_models(run, state, run.data.test)
         export_model(model, run.folder / MODEL_FOLDER)  # only now that it has not diverged
         return scores
@@ -95,7 +116,9 @@ class FedAvg(Method[GlobalState]):
         moments = bool(server.momentum) if server.optimiser == "sgd" else 2
         drifts = bool(training.control or training.dynamic)
         return Forecast(
-            bytes_each=2 * (whole + learned * bool(training.control)),
+            bytes_each=int(
+                (2.75 if run.secure else 2) * (whole + learned * bool(training.control))
+            ),
             bytes_to_all=whole if settings.sites.exchange or patience else 0,
             may_stop=bool(patience),
             checkpoint_bytes=whole * (1 + settings.tuning.enabled) + learned * (moments + drifts),

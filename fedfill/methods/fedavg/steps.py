@@ -35,8 +35,6 @@ def aggregate(r: Round, state: GlobalState, updates: Mapping[str, Update]) -> Gl
     settings, names = r.settings, r.run.classifier.parameter_names()
     if sum(each.numel() for each in r.run.classifier.network.parameters()) < SMALL_MODEL:
         use_threads(1)
-    if not settings.tuning.enabled:
-        state = state.but(average={})  # a fork may have inherited one
     for name, update in updates.items():
         r.draft.note_privacy(name, update.privacy)
     if not (clients := usable(r, updates)):
@@ -58,6 +56,12 @@ def aggregate(r: Round, state: GlobalState, updates: Mapping[str, Update]) -> Gl
         # A wild update leaves no memory, so its client goes on from that of its last sound one.
         sound = ((name, updates[name]) for name in clients if name not in wild)
         state = memory.absorb(state, sound, settings.training, names, r.number)
+    return advance(r, state, mean, names)
+
+
+def advance(r: Round, state: GlobalState, mean: Weights, names: list[str]) -> GlobalState:
+    """From the mean of the clients' weights, of which those are parameters."""
+    settings = r.settings
     if alpha := settings.training.dynamic:
         everyone = len({*r.run.transport.present(), *state.remembered})
         mean = memory.dynamic_target(mean, state, alpha, everyone)

@@ -13,10 +13,11 @@ from fedfill.engine.graph import Handle
 from fedfill.engine.payload import Empty
 from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded, Stacks
-from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.fedavg import contribution
+from fedfill.methods.fedavg.messages import Broadcast, GlobalState
 from fedfill.methods.fedavg.method import FedAvg
 from fedfill.methods.fedavg.steps import aggregate
-from fedfill.methods.flick import steps
+from fedfill.methods.flick import gaps, steps
 from fedfill.methods.flick.client import COMPENSATE, SUMMARISE, TRAIN
 from fedfill.methods.flick.presentation import PRESENTATION
 from fedfill.methods.flick.settings import FlickSettings
@@ -31,10 +32,17 @@ class Flick(FedAvg):
         captioned = captions.not_purged(
             r, r.cohort if own.captions and r.settings.wants_captions else ()
         )
-        updates = r.ask(TRAIN, r.cohort, r.step(self.broadcast, state))
-        summaries = r.ask(SUMMARISE, captioned, r.given(Empty()), after=updates)
-        aggregated = r.step(aggregate, state, updates)
-        decision = r.step(steps.decide, updates)
+        request = r.step(self.broadcast, state)
+        if r.run.secure:
+            total = r.total(gaps.TRAIN, r.cohort, request, self.allotment(r.run).training)
+            aggregated = r.step(contribution.aggregate, state, total)
+            told = r.ask_each(gaps.GAPS, r.cohort, gaps.to_those_in_it, aggregated)
+            summaries = r.ask(SUMMARISE, captioned, r.given(Empty()), after=told)
+            decision = r.step(gaps.decide, told)
+        else:
+            updates = r.ask(TRAIN, r.cohort, request)
+            summaries = r.ask(SUMMARISE, captioned, r.given(Empty()), after=updates)
+            aggregated, decision = r.step(aggregate, state, updates), r.step(steps.decide, updates)
         script = r.step(steps.prompt, decision, summaries)
         images = r.step(steps.generate, decision, script, r.step(steps.retrieve, decision, script))
         r.ask_each(COMPENSATE, r.cohort, steps.delivery, images)
@@ -42,8 +50,12 @@ class Flick(FedAvg):
         # Without fine-tuning, evaluation need not wait for the pictures.
         return r.step(steps.fine_tune, aggregated, pool) if own.fine_tune else aggregated
 
+    def broadcast(self, r: Round, state: GlobalState) -> Broadcast:
+        request = super().broadcast(r, state)
+        return gaps.with_pool(r, request) if r.run.secure else request
+
     def operations(self) -> list[AnyOp]:
-        return [*super().operations(), TRAIN, SUMMARISE, COMPENSATE]
+        return [*super().operations(), TRAIN, gaps.TRAIN, gaps.GAPS, SUMMARISE, COMPENSATE]
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         return super().export(r, state) | totals(r.run)

@@ -1,6 +1,7 @@
 """A head on a frozen backbone, solved in one round from clients' sums (Fed3R, Fanì et al., 2024).
 
 `sums` and `discriminant` have the mathematics, and `client` and `steps` the round's two sides.
+Under an ε, the three `noised_` modules take their place.
 """
 
 from fedfill.methods.frozen.settings import FrozenSettings
@@ -25,8 +26,8 @@ def _settled(settings: Settings) -> dict[str, Section]:
 def _obstacle(settings: Settings) -> str | None:
     if settings.model.trains == "all":
         return "needs a frozen backbone, and model.trains is all"
-    if settings.privacy.protects:
-        return "sends sums, which no ε covers"
+    if settings.privacy.protects and not settings.privacy.weights_epsilon:
+        return "sends sums, which only privacy.weights_epsilon covers"
     if settings.server.rule != "mean" or settings.server.clip:
         return "adds up every client's sums, which server.rule and server.clip cannot screen"
     if settings.training.own_layers == "all":

@@ -1,6 +1,7 @@
 """A client's side: sum its features, and later try heads on them."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,14 +9,16 @@ from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
 from fedfill.data.dataset import Dataset
-from fedfill.engine.client import Client, ClientOp, Reveals
+from fedfill.engine.client import Client, ClientOp, Reveals, Summed
 from fedfill.engine.payload import Empty
 from fedfill.methods.frozen.discriminant import Discriminant
-from fedfill.methods.frozen.messages import TEMPERATURES, Pooled, Trials
+from fedfill.methods.frozen.messages import TEMPERATURES, Chosen, OwnContest, Pooled, Trials
+from fedfill.methods.frozen.records import Tried
 from fedfill.methods.frozen.sums import Sums
 from fedfill.storage.mailbox.listener import RefusalError
 from fedfill.training.classifier import Classifier
 
+TRIED_FILE = "tried.json"
 MOST_TRIED = 1000  # of a class over all clients, and of a patient's: more would add only time
 
 
@@ -33,22 +36,72 @@ def cross_validate(client: Client, pooled: Pooled) -> Trials:
     own = sums_of(classifier, whole)
     if any(each and each.fault(*own.features.shape) for each in (pooled.real, pooled.synthetic)):
         raise RefusalError("call", "The pooled sums are impossible.")
-    data = tried(whole, pooled.real)
-    if len(data) < client.limits.least_count or not client.limits.scores:
-        return Trials.none()
+    if not len(data := tried(whole, pooled.real)):
+        return Trials.none(pooled.heads, len(own.counts))
     trials = try_heads(classifier, data, pooled)
     alone = _held_out(Discriminant.of(own), classifier.features(data.pixels), data).argmax(2)
     return trials.but(alone=int((alone == torch.from_numpy(data.labels)).sum(1).max()))
 
 
-SUM = ClientOp("sum_features", sum_features, Empty, Sums, (Reveals.SUMS,), declined=Sums.none())
+def by_itself(client: Client, pooled: Pooled) -> Trials:
+    trials = cross_validate(client, pooled)
+    return trials if _may_tell(client, trials.count) else Trials.none()
+
+
+def in_a_sum(client: Client, pooled: Pooled) -> Trials:
+    """It keeps its own figures, of which it may be asked for one head's."""
+    trials = cross_validate(client, pooled)
+    rights = [int(trials.rights(head).sum()) for head in range(pooled.heads)]
+    kept = Tried(round=client.round, seen=trials.count, alone=trials.alone, rights=rights)
+    client.state.save(TRIED_FILE, kept)
+    return trials
+
+
+def tell_contest(client: Client, chosen: Chosen) -> OwnContest:
+    own = client.state.load(TRIED_FILE, Tried) if client.state.exists(TRIED_FILE) else None
+    if not own or own.round != client.round or not _may_tell(client, own.seen):
+        return OwnContest()
+    return OwnContest(seen=own.seen, alone=own.alone, together=own.rights[chosen.head])
+
+
+def _may_tell(client: Client, seen: int) -> bool:
+    return seen >= client.limits.least_count and client.limits.scores
+
+
+def _no_sums(classifier: Classifier, _settings: object, _request: Empty) -> Sums:
+    return Sums.zero(*classifier.linear_head()["weight"].shape)
+
+
+def _no_trials(classifier: Classifier, _settings: object, pooled: Pooled) -> Trials:
+    return Trials.none(pooled.heads, len(classifier.blueprint.classes))
+
+
+SUM = ClientOp(
+    "sum_features",
+    sum_features,
+    Empty,
+    Sums,
+    (Reveals.SUMS,),
+    declined=Sums.none(),
+    summed=Summed(_no_sums, by_class=True),
+)
 CROSS_VALIDATE = ClientOp(
     "cross_validate",
-    cross_validate,
+    by_itself,
     Pooled,
     Trials,
     (Reveals.SUMS, Reveals.SCORES),
     declined=Trials.none(),
+)
+CROSS_VALIDATE_IN_A_SUM = replace(
+    CROSS_VALIDATE,
+    answer=in_a_sum,
+    reveals=(Reveals.SCORES,),
+    summed=Summed(_no_trials, by_class=True),
+    secure_only=True,
+)
+CONTEST = ClientOp(
+    "tell_contest", tell_contest, Chosen, OwnContest, (Reveals.SCORES,), secure_only=True
 )
 
 

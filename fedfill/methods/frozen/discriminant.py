@@ -37,7 +37,7 @@ class Discriminant:
     counts: Tensor  # with what the synthetic samples count for
     totals: Tensor  # likewise, the sum of each class's features
     # A mean of few samples lies far from everything, so its class would seldom be answered. This
-    # share of that excess is taken back; synthetic means, which are also biased, get half.
+    # share of that excess is taken back.
     allowance: float = 1
 
     @classmethod
@@ -66,7 +66,7 @@ class Discriminant:
         miss = say @ (errors * told / (told - 1) - by_chance) if told > 1 else MISSES[1]
         worth = drawn / (1 + drawn * min(max(float(miss), MISSES[0]), MISSES[1]))
         totals = self.totals + worth[:, None] * means
-        return replace(self, counts=real + worth, totals=totals, allowance=0.5)
+        return replace(self, counts=real + worth, totals=totals)
 
     def synthetic_only(self) -> Self:
         """Without the real samples' say on the means. It answers only classes that have some."""

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from fedfill.engine.payload import Payload, Tensors
+from fedfill.engine.payload import Count, Payload, Tensors
 from fedfill.methods.frozen.discriminant import SHRINKAGES, Discriminant
 from fedfill.methods.frozen.sums import Sums
 
@@ -93,3 +93,13 @@ class Trials(Payload):
         losses = self.balanced(self.loss[heads]).round(decimals=5).flatten().flip(0)
         head, temperature = divmod(len(losses) - 1 - int(losses.argmin()), len(TEMPERATURES))
         return heads.start + head, temperature
+
+
+class Chosen(Payload):
+    head: Count
+
+
+class OwnContest(Payload):
+    seen: Count = 0
+    alone: Count = 0
+    together: Count = 0

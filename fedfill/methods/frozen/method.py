@@ -14,12 +14,14 @@ from fedfill.engine.transports.sites import REPLY_MARGIN_BYTES
 from fedfill.methods.fedavg import descends
 from fedfill.methods.fedavg.messages import GlobalState
 from fedfill.methods.fedavg.method import FedAvg
-from fedfill.methods.frozen import alone, steps
-from fedfill.methods.frozen.client import CROSS_VALIDATE, SUM
+from fedfill.methods.frozen import alone, noised_steps, secure_steps, steps
+from fedfill.methods.frozen.client import CONTEST, CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, SUM
 from fedfill.methods.frozen.messages import Pooled
+from fedfill.methods.frozen.noised_sums import SUM_WITH_NOISE
 from fedfill.methods.frozen.presentation import PRESENTATION
 from fedfill.methods.frozen.records import latest
 from fedfill.methods.frozen.steps import Evidence
+from fedfill.runs.privacy.allotment import Allotment
 
 
 class Frozen(FedAvg):
@@ -28,9 +30,23 @@ class Frozen(FedAvg):
     def round(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
         if not self.needs_everyone(r.run, r.number):
             return super().round(r, state)
+        if self.settings.privacy.weights_epsilon:
+            return r.step(noised_steps.solve, state, noised_steps.release(r, state))
+        if r.run.secure:
+            return self._solve_securely(r, state)
         pooled = self.fill(r, r.step(steps.pool, r.ask(SUM, r.cohort, r.given(Empty()))))
         trials = r.ask_each(CROSS_VALIDATE, r.cohort, steps.to_those_in_it, pooled)
         return r.step(steps.solve, state, self.weigh(r, r.step(steps.tally, pooled, trials)))
+
+    def _solve_securely(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
+        total = r.total(SUM, r.cohort, r.given(Empty()))
+        pooled = self.fill(r, r.step(secure_steps.pool, total))
+        trials = r.total(CROSS_VALIDATE_IN_A_SUM, r.cohort, pooled, among=total)
+        summed = Handle(lambda: trials.peek().value, trials.tasks)
+        evidence = self.weigh(r, r.step(secure_steps.tally, pooled, summed))
+        contests = r.ask_each(CONTEST, r.cohort, secure_steps.chosen_head, evidence)
+        r.step(secure_steps.note_contests, contests, solved := r.step(steps.solve, state, evidence))
+        return solved
 
     def fill(self, r: Round, pooled: Handle[Pooled | None]) -> Handle[Pooled | None]:
         """Where a method adds the sums of synthetic samples."""
@@ -48,10 +64,17 @@ class Frozen(FedAvg):
         return (solved and not descends(self.settings)) or super().spent(run)
 
     def operations(self) -> list[AnyOp]:
-        return [*super().operations(), SUM, CROSS_VALIDATE]
+        exact = [SUM, CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, CONTEST]
+        private = self.settings.privacy.weights_epsilon
+        return [*super().operations(), *([SUM_WITH_NOISE] if private else exact)]
+
+    def allotment(self, run: Loaded) -> Allotment:
+        return super().allotment(run).solving(descends(self.settings))
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         exported, solution = super().export(r, state), latest(r.run.folder, "solution")
+        if noised := latest(r.run.folder, "noised_solution"):
+            return exported | {"solution": None, "noised_solution": noised, "sites_alone": {}}
         contests = alone.contests(r.run, r.run.classifier.with_weights(state.served))
         tested = {name: each.model_dump() for name, each in contests.items()}
         return exported | {"solution": solution, "sites_alone": tested}

@@ -30,6 +30,8 @@ class Solving(Presentation):
         ]
 
     def notes(self, summary: Summary) -> list[str]:
+        if Solved(**summary).noised_solution:
+            return []
         if not (solution := Solved(**summary).solution):
             return ["Too few clients sent sums to solve the head, so it was trained from nothing."]
         notes = []

@@ -1,6 +1,6 @@
 """The solved head's part of its round's manifest."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -21,6 +21,16 @@ class Contest(BaseModel):
         return self.alone - self.together > 2 * errors**0.5
 
 
+class Tried(BaseModel):
+    """What a client keeps of its cross-validation, where only the total has left."""
+
+    format: Literal[1] = 1
+    round: int
+    seen: int
+    alone: int
+    rights: list[int]  # by head
+
+
 class Solution(BaseModel):
     by_class: dict[str, int]  # the real samples that took part
     withheld: int  # by sites, for their least count
@@ -29,8 +39,14 @@ class Solution(BaseModel):
     by_client: dict[str, Contest]  # in cross-validation
 
 
+class NoisedSolution(BaseModel):
+    by_class: dict[str, int]  # patients
+    deviation: float  # of the noise on each of those counts
+
+
 class Solved(BaseModel):
     solution: Solution | None = None
+    noised_solution: NoisedSolution | None = None
 
 
 def latest(folder: RunFolder, key: str) -> Any:

@@ -7,4 +7,4 @@ from fedfill.settings.section import Role, Section
 
 class FrozenSettings(Section):
     enabled: Annotated[bool | Literal["auto"], Role.PROMISE | Role.IDENTITY] = "auto"
-    """Solve the head in round 1. `auto` does on a frozen backbone, with no ε or robust rule."""
+    """Solve the head in round 1. `auto` does on a frozen backbone, with no robust rule."""

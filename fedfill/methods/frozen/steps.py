@@ -16,6 +16,7 @@ from fedfill.methods.frozen.records import Contest, Solution, Solved
 from fedfill.methods.frozen.sums import Sums
 
 WILD = 100  # times the median client's mean square
+NO_SCORES = "No client gave scores, so the head's shrinkage is a usual one."
 NO_SUMS = "it sent no sums, which need sums.send in a site's policy, and least_count of a class"
 
 
@@ -61,7 +62,7 @@ def tally(r: Round, pooled: Pooled | None, replies: Mapping[str, Trials]) -> Evi
         elif trials.seen.numel():
             incidents.report(f"{name}'s cross-validation is impossible, and was discarded.")
     if not (total := reduce(add, believed.values(), nothing)).count:
-        incidents.report("No client gave scores, so the head's shrinkage is a usual one.")
+        incidents.report(NO_SCORES)
     return Evidence(pooled, believed, total, REAL)
 
 

@@ -33,6 +33,12 @@ class Sums(Counted):
         return cls.of(torch.empty(0, 0), torch.empty(0, dtype=torch.long), 0)
 
     @classmethod
+    def zero(cls, classes: int, width: int) -> Self:
+        """In double precision, as a total is."""
+        nothing = cls.of(torch.empty(0, width), torch.empty(0, dtype=torch.long), classes)
+        return nothing + nothing
+
+    @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
         return cls(count=int(tensors["counts"].sum()), **tensors)
 

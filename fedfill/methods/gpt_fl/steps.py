@@ -38,7 +38,7 @@ MOST_CAPTIONS = 40  # every image's record repeats those that its prompt came fr
 LEAST_DEVIATIONS = 3
 
 DESCRIBE = captions.captioning("describe", captions.at_random)
-PROBE = replace(validation.VALIDATE, name="probe")
+PROBE = validation.pooled(validation.VALIDATE, "probe")
 
 logger = logging.getLogger(__name__)
 
@@ -111,11 +111,15 @@ def pretrain(r: Round, images: list[SampleKey]) -> Models:
     return Models(models={WARM: model.weights()})
 
 
-def sums_of_pool(r: Round, keys: Sequence[SampleKey]) -> Sums:
+def features_of_pool(r: Round, keys: Sequence[SampleKey]) -> tuple[torch.Tensor, torch.Tensor]:
     """A purge cannot reach the cache, so nothing that may come from a caption is kept there."""
     model = replace(r.run.classifier, caches=not r.settings.wants_captions)
     pixels, labels = r.run.pool_pixels(keys)
-    return Sums.of(model.features(pixels), torch.from_numpy(labels), len(r.run.data.classes))
+    return model.features(pixels), torch.from_numpy(labels)
+
+
+def sums_of_pool(r: Round, keys: Sequence[SampleKey]) -> Sums:
+    return Sums.of(*features_of_pool(r, keys), len(r.run.data.classes))
 
 
 def settle(r: Round, images: list[SampleKey], warm: Models, scores: Scores | None) -> GlobalState:
@@ -134,7 +138,9 @@ def settle(r: Round, images: list[SampleKey], warm: Models, scores: Scores | Non
         verdict.bar = bar_over_chance(total.seen, LEAST_DEVIATIONS)
     if tested:  # for the report alone
         verdict.test_accuracy = tested.accuracy
-    wanted = verdict.useful or not r.settings.section(WarmStartSettings).guarded
+    # Under an ε no client says, and what is learnt at no cost matters most.
+    untold = verdict.bar is None and r.settings.privacy.protects
+    wanted = verdict.useful or untold or not r.settings.section(WarmStartSettings).guarded
     verdict.used = bool(wanted and images and not diverged and not find_fault(weights, cold))
     r.draft.note(Warmed(warm_start=verdict))
     return GlobalState(weights=weights if verdict.used else cold)

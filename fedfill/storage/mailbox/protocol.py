@@ -32,7 +32,7 @@ Token = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 CallId = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}-[0-9a-f]{16}$")]
 
 # A peer's own error messages may name its files, so only one of these words leaves it.
-Cause = Literal["classes", "data", "model", "call", "size", "policy", "few", "failure"]
+Cause = Literal["classes", "data", "model", "call", "size", "policy", "plain", "few", "failure"]
 CAUSES: dict[Cause, str] = {
     "classes": "has classes that the run lacks",
     "data": "cannot read its data",
@@ -40,6 +40,8 @@ CAUSES: dict[Cause, str] = {
     "call": "does not understand the call",
     "size": "takes no message of that size",
     "policy": "has a policy that forbids this run",
+    "plain": "demands secure sums, which this run lacks, unless its policy sets secure.required to"
+    " false",
     "few": "has fewer samples to train on than its least_count",
     "failure": "failed, and its own log says why",
 }
@@ -52,7 +54,7 @@ class Heartbeat(BaseModel):
     process: str = ""  # another one after each restart
     time: FiniteFloat = 0
     busy_with: str | None = None
-    offer: dict[str, Any] = {}  # what a worker draws with
+    offer: dict[str, Any] = {}  # what a worker draws with, or what a site demands
 
 
 class Call(BaseModel):

@@ -23,7 +23,7 @@ recipes:
       augmentation: {chance: 0.5, shift: 0.09, warp: 0.05, flip: 0.5}
     server: {learning_rate: 1.4, momentum: 0.5}
   best:
-    training: {epochs: 1, batch_size: 32, learning_rate: 0.003}
+    training: {epochs: 1, batch_size: 32, learning_rate: 0.01}
     warm_start: {images: 2000}
   fedmgp:  # the paper's protocol
     fedmgp: {novel_classes: true, shots: 16}

@@ -24,6 +24,6 @@ recipes:
       augmentation: {flip: 0.0}
   best:
     generator: {model: null}  # name one where there is a GPU, or give a gallery
-    training: {epochs: 1, batch_size: 32, learning_rate: 0.003}
+    training: {epochs: 1, batch_size: 32, learning_rate: 0.01}
     warm_start:
       augmentation: {flip: 0.0}

@@ -11,7 +11,7 @@ recipes:
     training:
       augmentation: {flip: 0.5}
   best:
-    training: {epochs: 1, batch_size: 32, learning_rate: 0.003}
+    training: {epochs: 1, batch_size: 32, learning_rate: 0.01}
     warm_start:
       augmentation: {flip: 0.5}
   fedmgp:  # the paper's protocol

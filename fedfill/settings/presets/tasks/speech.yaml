@@ -29,5 +29,5 @@ recipes:
     audio: {mels: 80, window: 400}
   best:
     <<: *whisper
-    training: {epochs: 1, learning_rate: 0.003}
+    training: {epochs: 1, learning_rate: 0.01}
     warm_start: {images: 200, augmentation: *varied}

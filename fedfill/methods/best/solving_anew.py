@@ -1,0 +1,77 @@
+"""Solving the head again, on the backbone that clients have trained.
+
+A solved head leans on faint directions, which a few steps of SGD upset. So the trained model looks
+worse for many rounds, although its features are better from the first ones on.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import add
+
+from fedfill.engine.client import Client, ClientOp, Reveals, Summed
+from fedfill.engine.graph import Handle
+from fedfill.engine.round import Round, named
+from fedfill.methods.best.training_on import PATIENCE
+from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.frozen.client import sums_of
+from fedfill.methods.frozen.discriminant import Discriminant
+from fedfill.methods.frozen.noised_sums import Network
+from fedfill.methods.frozen.records import Solution, latest
+from fedfill.methods.frozen.sums import Sums
+from fedfill.training.classifier import Classifier
+
+
+def sum_anew(client: Client, request: Network) -> Sums:
+    return sums_of(client.classifier.with_weights(request.weights), client.countable())
+
+
+def _zero(classifier: Classifier, _settings: object, _request: Network) -> Sums:
+    return Sums.zero(*classifier.linear_head()["weight"].shape)
+
+
+SUM_ANEW = ClientOp(
+    "sum_anew",
+    sum_anew,
+    Network,
+    Sums,
+    (Reveals.SUMS,),
+    declined=Sums.none(),
+    summed=Summed(_zero, by_class=True),
+)
+
+
+def serve(
+    r: Round, before: Handle[GlobalState], trained: Handle[GlobalState]
+) -> Handle[GlobalState]:
+    """Solving takes a pass over all images, so it comes only as often as patience needs it."""
+    every = min(PATIENCE, r.settings.stopping.patience or PATIENCE)
+    if not latest(r.run.folder, "solution"):
+        return trained
+    if (r.number - r.run.start.first_round) % every and r.number < r.settings.rounds:
+        return r.step(keep_serving, before, trained)
+    request = Handle(
+        lambda: None if r.draft.skipped else Network(weights=trained.peek().weights), trained.tasks
+    )
+    if r.run.secure:
+        return r.step(solve, trained, r.sum(SUM_ANEW, r.present, request))
+    return r.step(solve, trained, r.step(pool, r.ask(SUM_ANEW, r.present, request)))
+
+
+def keep_serving(r: Round, before: GlobalState, trained: GlobalState) -> GlobalState:
+    return trained.but(average=before.served)
+
+
+def pool(r: Round, replies: Mapping[str, Sums]) -> Sums | None:
+    shape = r.run.classifier.linear_head()["weight"].shape
+    sound = [each for each in replies.values() if not each.fault(*shape)]
+    return reduce(add, sound) if sound else None
+
+
+@named("solve anew")
+def solve(r: Round, state: GlobalState, sums: Sums | None) -> GlobalState:
+    """Clients go on from their own head. Validation data judges this one, as any round's."""
+    was = Solution(**latest(r.run.folder, "solution"))
+    if not sums or sums.fault(*sums.features.shape) or not sums.counts.all():
+        return state
+    head = Discriminant.of(sums).head(was.shrinkage, was.temperature)
+    return state.but(average=r.run.classifier.with_weights(state.weights).with_head(head))
