@@ -37,7 +37,7 @@ from fedfill.training.private_descent import (
     train_privately,
 )
 from tests.consortium import open_policy
-from tests.helpers import untrained, write_folders
+from tests.helpers import as_options, untrained, write_folders
 from tests.test_site_policy import RUN, offer
 
 CPU = torch.device("cpu")
@@ -83,6 +83,13 @@ def test_the_noise_has_its_stated_size_even_in_an_empty_batch_and_never_repeats(
     assert first.std() == pytest.approx(3 * 0.5, rel=0.05)
     assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.05
     assert type(secret_generator().bit_generator).__name__ == "ChaCha"
+
+
+def test_check_states_the_noise_on_gradients_and_warns_of_small_clients(fedfill, small):
+    presets = [f"--preset={name}" for name in ("demo", "tuned", "private")]
+    status, output, warnings = fedfill("check", *presets, *as_options(small))
+    assert (status, "95% on DP-SGD" in output) == (0, True)
+    assert "Too few patients to learn anything" in warnings
 
 
 def test_batch_norm_is_converted_or_refused(digits):
