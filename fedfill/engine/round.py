@@ -226,14 +226,14 @@ class Round:
 
     def _call(
         self, op: AnyOp, sent: Mapping[str, Payload], shared: bool, stacks: Stacks = ()
-    ) -> Iterator[tuple[str, Any]]:
+    ) -> Iterator[tuple[str, Any, int]]:
         sizes = {key: each.size() for key, each in {id(q): q for q in sent.values()}.items()}
         for name, reply in self.run.transport.call(self.number, op, sent, shared, stacks):
             size = reply.size()
             with self._counting:
                 self.draft.bytes_down += sizes[id(sent[name])]
                 self.draft.bytes_up += size
-            yield name, reply
+            yield name, reply, size
             self.run.cancellation.check()
 
     def _fan_out(
@@ -254,8 +254,8 @@ class Round:
             whole = [stack for stack in stacks if stack[0] in sent]
             turn = nullcontext() if self.settings.reaches_out else in_turn(self._device)
             with turn, self._timed(op.name, client_threads(self.settings)):
-                for name, reply in self._call(op, sent, shared, whole):
-                    replies.add(name, reply)
+                for name, reply, size in self._call(op, sent, shared, whole):
+                    replies.add(name, reply, size)
 
         by_client: dict[str, Task] = {}
         for some in share_out(self.run, clients, stacks):

@@ -17,9 +17,8 @@ class Spool:
         self.scratch, self._held, self._serial = scratch, 0, count()
         self._counting = threading.Lock()
 
-    def keep(self, reply: Reply) -> Reply | str:
+    def keep(self, reply: Reply, size: int) -> Reply | str:
         """The reply itself, or the key of its file."""
-        size = reply.size()
         with self._counting:
             if self._held + size <= MOST_BYTES_IN_MEMORY:
                 self._held += size
@@ -34,8 +33,8 @@ class Replies(Mapping[str, Reply], Generic[Reply]):
         self._kind, self._spool = kind, spool
         self._kept: dict[str, Reply | str] = {}
 
-    def add(self, client: str, reply: Reply) -> None:
-        self._kept[client] = self._spool.keep(reply)
+    def add(self, client: str, reply: Reply, size: int) -> None:
+        self._kept[client] = self._spool.keep(reply, size)
 
     def __getitem__(self, client: str) -> Reply:
         if isinstance(kept := self._kept[client], str):

@@ -18,7 +18,7 @@ from fedfill.settings.schema import Settings
 from fedfill.settings.speed import SpeedSettings
 from fedfill.training import acceleration
 from fedfill.training.blueprints import Blueprint
-from fedfill.training.freezing import Backbone, add_adapters, digest_of_backbone, freeze
+from fedfill.training.freezing import Backbone, add_adapters, digest_of_backbone, freeze, head_name
 from fedfill.training.networks import head_of
 from fedfill.training.objectives import Objective
 
@@ -103,8 +103,7 @@ class Classifier:
 
     def with_head(self, head: Weights) -> Weights:
         """Its weights, with another `linear_head`."""
-        layer = head_of(self.network)
-        path = next(name for name, each in self.network.named_modules() if each is layer)
+        path = head_name(self.network)
         return self.weights() | {f"{path}.{name}": head[name] for name in head}
 
     @property

@@ -34,7 +34,6 @@ class Freezing(BaseModel):
 @dataclass(frozen=True)
 class Backbone:
     frozen: frozenset[str]  # the names of those tensors
-    head: str  # the name of that layer
     # Of the other tensors, those that decide the features, before any training.
     published: Mapping[str, torch.Tensor]
 
@@ -48,7 +47,7 @@ class Backbone:
 
 def digest_of_backbone(network: nn.Module) -> str:
     """Without the positions, which are resampled to the images, and so vary with the CPU."""
-    digest, head = hashlib.sha256(), _head_name(network)
+    digest, head = hashlib.sha256(), head_name(network)
     for name, tensor in sorted(network.state_dict().items()):
         if not name.startswith(f"{head}.") and not name.endswith(POSITIONS):
             digest.update(tensor.contiguous().numpy().tobytes())
@@ -71,7 +70,7 @@ def add_adapters(network: nn.Module, plan: Freezing) -> None:
 
 
 def freeze(network: nn.Module, plan: Freezing) -> Backbone:
-    head, state = _head_name(network), network.state_dict()
+    head, state = head_name(network), network.state_dict()
     body = _trained_body(network, plan).difference(n for n in state if n.startswith(f"{head}."))
     frozen = frozenset(n for n in state if n not in body and not n.startswith(f"{head}."))
     for name in frozen:
@@ -83,7 +82,7 @@ def freeze(network: nn.Module, plan: Freezing) -> Backbone:
     network.requires_grad_()
     # An adapter's output starts at zero, whatever its random input.
     published = {name: state[name].clone() for name in body if LORA_INPUT not in name}
-    return Backbone(frozen, head, published)
+    return Backbone(frozen, published)
 
 
 def _trained_body(network: nn.Module, plan: Freezing) -> set[str]:
@@ -107,7 +106,7 @@ def _blocks(module: nn.Module, prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def _head_name(network: nn.Module) -> str:
+def head_name(network: nn.Module) -> str:
     if not isinstance(head := head_of(network), nn.Linear):
         raise InputError("model.trains needs a backbone that ends in one linear layer.")
     return next(name for name, module in network.named_modules() if module is head)

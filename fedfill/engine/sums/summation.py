@@ -32,7 +32,7 @@ from fedfill.secure.partner import arrival
 from fedfill.secure.roster import MOST_PARTNERS, Offer, Roster, lonely, threshold_of
 from fedfill.secure.unmasking import unmask
 
-Call = Callable[[AnyOp, Mapping[str, Any]], Iterator[tuple[str, Any]]]
+Call = Callable[[AnyOp, Mapping[str, Any]], Iterator[tuple[str, Any, int]]]
 
 MALFORMED = "its part of the sum was malformed"
 IMPOSSIBLE = "the sum is impossible, so a site has not kept to the protocol"
@@ -81,7 +81,7 @@ class Summation(Generic[Reply]):
     def wanted(self, some: Sequence[str]) -> dict[str, TermWanted]:
         return {name: self._wanted for name in some if self._wanted and name in self._left}
 
-    def add(self, client: str, reply: Term) -> None:
+    def add(self, client: str, reply: Term, size: int) -> None:
         """Only the running sum is kept."""
         packed = reply.packed.get("vector", torch.empty(0))
         fits = packed.shape == (len(self._sum), ring.BYTES) and packed.dtype == torch.uint8
@@ -174,7 +174,7 @@ class Summation(Generic[Reply]):
 
     def _ask(self, step: str, request: Payload, fits: Callable[[str, Any], bool]) -> dict[str, Any]:
         replies = self._call(self._run.operations[step], dict.fromkeys(self._left, request))
-        return self._keep(replies, fits)
+        return self._keep(((name, reply) for name, reply, _ in replies), fits)
 
     def _keep(
         self, replies: Iterable[tuple[str, Response]], fits: Callable[[str, Any], bool]

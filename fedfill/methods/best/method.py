@@ -60,10 +60,10 @@ class Best(GptFl):
         return shares.solving(self._trains_on_privately)
 
     def _solves_privately(self, run: Loaded) -> bool:
-        settings, server = self.settings, self.settings.server
+        settings = self.settings
         if not settings.privacy.weights_epsilon or solves(settings):
             return bool(settings.privacy.weights_epsilon)
-        is_plain = server.rule == "mean" and not server.clip and settings.method == "best"
+        is_plain = not self.needs_single_updates() and settings.method == "best"
         is_whole = settings.model.trains == "all" and settings.training.own_layers == "none"
         return is_plain and is_whole and (run.classifier.head_width or math.inf) <= WIDEST
 

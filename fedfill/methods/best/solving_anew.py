@@ -5,38 +5,30 @@ worse for many rounds, although its features are better from the first ones on.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from operator import add
+from typing import cast
 
-from fedfill.engine.client import Client, ClientOp, Reveals, Summed
+from fedfill.engine.client import AnyOp, Client, ClientOp
 from fedfill.engine.graph import Handle
 from fedfill.engine.round import Round, named
 from fedfill.methods.best.training_on import PATIENCE
 from fedfill.methods.fedavg.messages import GlobalState
-from fedfill.methods.frozen.client import sums_of
+from fedfill.methods.frozen.client import SUM, sums_of
 from fedfill.methods.frozen.discriminant import Discriminant
 from fedfill.methods.frozen.noised_sums import Network
 from fedfill.methods.frozen.records import Solution, latest
 from fedfill.methods.frozen.sums import Sums
-from fedfill.training.classifier import Classifier
 
 
 def sum_anew(client: Client, request: Network) -> Sums:
     return sums_of(client.classifier.with_weights(request.weights), client.countable())
 
 
-def _zero(classifier: Classifier, _settings: object, _request: Network) -> Sums:
-    return Sums.zero(*classifier.linear_head()["weight"].shape)
-
-
-SUM_ANEW = ClientOp(
-    "sum_anew",
-    sum_anew,
-    Network,
-    Sums,
-    (Reveals.SUMS,),
-    declined=Sums.none(),
-    summed=Summed(_zero, by_class=True),
+# Its request and its answer change together, which `replace` cannot say in types.
+SUM_ANEW: ClientOp[Network, Sums] = replace(
+    cast(AnyOp, SUM), name="sum_anew", answer=sum_anew, request=Network
 )
 
 
