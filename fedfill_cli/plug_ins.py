@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fedfill_cli.models import Device, ModelDir
+from fedfill_cli.model_options import Device, ModelDir
 from fedfill_cli.options import AsJson
 from fedfill_cli.terminal import say, show_table
 

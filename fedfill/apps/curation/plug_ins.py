@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from fedfill.apps.curation.repair import require_sound
-from fedfill.apps.inference import read_labelled
+from fedfill.apps.inference.reading import read_labelled
 from fedfill.base.errors import InputError, require_known
 from fedfill.data.names import tidy_name
 from fedfill.engine.models import load_model, open_plug_ins

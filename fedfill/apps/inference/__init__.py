@@ -1,0 +1,1 @@
+"""An exported model applied to users' files."""

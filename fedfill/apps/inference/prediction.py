@@ -1,0 +1,90 @@
+"""A model's answer for each file."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedfill.apps.inference.loaded import HeadUsed, LoadedModel
+from fedfill.apps.inference.reading import account_for
+from fedfill.base.errors import InputError, bullets
+from fedfill.base.progress import track
+from fedfill.data import lists, tables
+from fedfill.data.entry import UnreadableError
+from fedfill.data.files import File, locate
+from fedfill.data.folders import sifted, unignored_files
+from fedfill.data.listing import USUAL, Listing
+from fedfill.data.modality import UnknownRangeError
+from fedfill.settings.data import DataSettings
+from fedfill.storage.s3 import PREFIX
+from fedfill.training.classifier import EVALUATION_BATCH
+from fedfill.training.tally import NotFiniteError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str
+    scores: dict[str, float]
+
+
+def predict(
+    model: LoadedModel,
+    paths: Sequence[str],
+    skip_unreadable: bool = False,
+    rules: DataSettings = USUAL,
+    insists: bool = False,
+) -> tuple[list[Prediction], HeadUsed | None]:
+    classes, medium = model.classifier.blueprint.classes, model.classifier.blueprint.medium
+    listings = [Listing(locate(str(path)), medium.kind, rules) for path in paths]
+    files = [file for listing in listings for file in _files_at(listing)]
+    account_for(listings, insists)
+    if not files:
+        raise InputError(f"There are no {medium.kind.noun}s in {', '.join(map(str, paths))}.")
+    begun, read, unreadable = [], [], []
+    for start in track(range(0, len(files), EVALUATION_BATCH), "Predicting"):
+        pixels = []
+        for file in files[start : start + EVALUATION_BATCH]:
+            try:
+                pixels.append(medium.read(file)[0])
+                read.append(file.url)
+            except UnreadableError as error:
+                unreadable.append(f"{file.url}: {error}")
+            except UnknownRangeError as error:
+                raise UnknownRangeError.of(error.low, error.high, file.url) from None
+        if pixels and (skip_unreadable or not unreadable):  # else it only looks for more
+            begun.append(model.begin(np.stack(pixels)))
+    problem = f"{len(unreadable)} of {len(files)} {medium.kind.noun}s cannot be read"
+    if unreadable and not (skip_unreadable and read):
+        advice = "Mend or remove them, or pass --skip-unreadable"
+        raise InputError(f"{problem}. {advice}:{bullets(unreadable, most=1000)}")
+    if unreadable:
+        logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
+    logits, head = model.finish(torch.cat(begun))
+    if spoilt := list(compress(read, ~logits.isfinite().all(1))):
+        raise NotFiniteError(
+            f"The model's outputs are not finite for {len(spoilt):,} of {len(read):,}"
+            f" {medium.kind.noun}s, so it gives no answer. Its training may have diverged:"
+            + bullets(spoilt, most=10)
+        )
+    return [
+        Prediction(file, classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True)))
+        for file, row in zip(read, logits.double().softmax(1), strict=True)
+    ], head
+
+
+def _files_at(listing: Listing) -> list[File]:
+    if file := File.at(place := listing.source):
+        is_list = file.suffix in tables.CSV_SUFFIXES | tables.JSON_SUFFIXES
+        return lists.listed_files(file, listing) if is_list else [file]
+    if not place.startswith(PREFIX) and not Path(place).exists():
+        return [File(place)]  # to be named with all the others that cannot be read
+    files = unignored_files(listing, place)
+    samples, _ = sifted(listing, files)
+    return [files[path] for path in samples]
