@@ -124,8 +124,9 @@ def test_an_unknown_model_gets_a_suggestion():
 
 def test_logit_offsets_are_the_smoothed_log_prior():
     labels, on = np.array([0] * 6 + [1]), TuningSettings(enabled=True, prior_smoothing=1)
-    assert logit_offsets(labels, 3, on).exp().tolist() == pytest.approx([0.7, 0.2, 0.1])
-    assert logit_offsets(labels, 3, TuningSettings()).tolist() == [0, 0, 0]
+    model = untrained(resolve(["demo"]))
+    assert logit_offsets(model, labels, on).exp().tolist() == pytest.approx([0.7, 0.2, 0.1])
+    assert logit_offsets(model, labels, TuningSettings()).tolist() == [0, 0, 0]
 
 
 def test_scores_agree_with_scikit_learn():

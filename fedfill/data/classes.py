@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedfill.base.errors import InputError
 from fedfill.data.names import refuse_twins, tidy_name
@@ -21,6 +21,7 @@ class ClassMap(BaseModel):
 
     names: tuple[str, ...]
     descriptions: dict[str, str] = {}
+    multi_label: bool = Field(False, exclude_if=lambda several: not several)
 
     @classmethod
     def from_labels(

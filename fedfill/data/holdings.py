@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from fedfill.data.dataset import Samples
+from fedfill.data.labels import class_counts
 
 Held = TypeVar("Held", bound=Samples)
 
@@ -14,10 +14,17 @@ Held = TypeVar("Held", bound=Samples)
 class Holdings(BaseModel):
     domains: list[str]
     train: list[NonNegativeInt]  # by class
+    # How many those are, where each may have any number of labels.
+    samples: NonNegativeInt | None = Field(None, exclude_if=lambda count: count is None)
     validation: NonNegativeInt
     # A site's own part. None where it keeps none for this run, and may have trained on all else.
     test: NonNegativeInt | None = Field(None, exclude_if=lambda count: count is None)
     digest: str = ""  # of all a site's images together, to tell when they change
+
+    @property
+    def count(self) -> int:
+        """Of its training samples."""
+        return sum(self.train) if self.samples is None else self.samples
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class ClientData(Generic[Held]):
     def holdings(self, classes: int) -> Holdings:
         return Holdings(
             domains=sorted({*self.train.domains, *self.validation.domains}),
-            train=np.bincount(self.train.labels, minlength=classes).tolist(),
+            train=class_counts(self.train.labels, classes).tolist(),
+            samples=len(self.train) if self.train.labels.ndim == 2 else None,
             validation=len(self.validation),
         )

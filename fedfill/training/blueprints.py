@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
@@ -25,7 +25,6 @@ from fedfill.settings.audio import WHISPER_WINDOW, AudioSettings
 from fedfill.settings.model import DINOV2, SMALL_CNN, WHISPER, PixelRange
 from fedfill.training import encoders, networks
 from fedfill.training.freezing import Freezing
-from fedfill.training.objectives import Objective, OneOfClasses
 
 PLAIN_NAME = re.compile(r"[\w-]+(\.[\w-]+)?")  # timm reads others as paths or Hub addresses
 
@@ -35,12 +34,11 @@ class Blueprint(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    objective: ClassVar[Objective] = OneOfClasses()
-
     format: Literal[1] = 1
     kind: str
     architecture: str
     classes: tuple[str, ...]
+    multi_label: bool = Field(False, exclude_if=lambda several: not several)
     freezing: Freezing | None = Field(None, exclude_if=lambda plan: plan is None)
 
     @property
@@ -185,6 +183,7 @@ def blueprint_of(settings: Settings, known: ClassMap) -> Blueprint:
     model, is_audio = settings.model, settings.data.kind == "audio"
     name = model.code.partition(":")[2] if model.code else model.name
     shared: dict[str, Any] = {"architecture": name, "classes": known.names}
+    shared["multi_label"] = known.multi_label
     of_images = model.model_dump(include={"image_size", "pixel_range"})
     shared |= {"audio": settings.audio} if is_audio else of_images
     if model.trains != "all":

@@ -20,7 +20,7 @@ from fedfill.training import acceleration
 from fedfill.training.blueprints import Blueprint
 from fedfill.training.freezing import Backbone, add_adapters, digest_of_backbone, freeze, head_name
 from fedfill.training.networks import head_of
-from fedfill.training.objectives import Objective
+from fedfill.training.objectives import THRESHOLDS, AnyOfLabels, Objective, OneOfClasses
 
 Weights = dict[str, torch.Tensor]
 
@@ -71,6 +71,7 @@ class Classifier:
     ) -> Self:
         if plan := blueprint.freezing:
             add_adapters(network, plan)
+        _add_thresholds(network, blueprint)
         network.load_state_dict(whole)
         backbone = freeze(network, plan) if plan else None
         return cls(blueprint, network.to(device), device, backbone=backbone)
@@ -79,6 +80,7 @@ class Classifier:
     def _for_a_run(
         cls, blueprint: Blueprint, network: nn.Module, device: torch.device, speed: SpeedSettings
     ) -> Self:
+        _add_thresholds(network, blueprint)
         if not (plan := blueprint.freezing):
             return cls(blueprint, network.to(device), device, speed)
         add_adapters(network, plan)
@@ -87,7 +89,9 @@ class Classifier:
 
     @property
     def objective(self) -> Objective:
-        return self.blueprint.objective
+        if self.blueprint.multi_label:
+            return AnyOfLabels(self.network.get_buffer(THRESHOLDS))
+        return OneOfClasses()
 
     def with_weights(self, weights: Weights, device: torch.device | None = None) -> "Classifier":
         """A copy that the caller may train."""
@@ -151,7 +155,8 @@ class Classifier:
             return None
         plan = self.blueprint.freezing
         assert plan
-        return plan.digest + self.blueprint.model_dump_json(exclude={"classes", "freezing"})
+        of_the_head = {"classes", "multi_label", "freezing"}
+        return plan.digest + self.blueprint.model_dump_json(exclude=of_the_head)
 
     def _embed(self, pixels: AnyPixels) -> torch.Tensor:
         head, received = head_of(self.network), []
@@ -190,6 +195,11 @@ class Classifier:
         with torch.no_grad():
             parts = [self.forward(pixels, slice(i, i + size)).cpu() for i in starts]
         return torch.cat(parts) if parts else torch.empty(0, len(self.blueprint.classes))
+
+
+def _add_thresholds(network: nn.Module, blueprint: Blueprint) -> None:
+    if blueprint.multi_label:
+        network.register_buffer(THRESHOLDS, torch.zeros(len(blueprint.classes)))
 
 
 def _copied(tensors: Weights) -> Weights:

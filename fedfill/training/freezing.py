@@ -17,6 +17,7 @@ from torch import nn
 from fedfill.base.errors import InputError
 from fedfill.settings.model import Part
 from fedfill.training.networks import head_of
+from fedfill.training.objectives import THRESHOLDS
 
 LORA_INPUT, LORA_OUTPUT = ".lora_A.", ".lora_B."  # in peft's names
 POSITIONS = ("position_embeddings", "pos_embed")
@@ -71,8 +72,9 @@ def add_adapters(network: nn.Module, plan: Freezing) -> None:
 
 def freeze(network: nn.Module, plan: Freezing) -> Backbone:
     head, state = head_name(network), network.state_dict()
-    body = _trained_body(network, plan).difference(n for n in state if n.startswith(f"{head}."))
-    frozen = frozenset(n for n in state if n not in body and not n.startswith(f"{head}."))
+    answering = {name for name in state if name.startswith(f"{head}.") or name == THRESHOLDS}
+    body = _trained_body(network, plan) - answering
+    frozen = frozenset(state.keys() - body - answering)
     for name in frozen:
         path, _, leaf = name.rpartition(".")
         delattr(module := network.get_submodule(path), leaf)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fedfill.base.seeds import derive_seed
+from fedfill.data.labels import Labels
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.settings.learning import TrainingSettings, TuningSettings
 from fedfill.training.acceleration import loss_scaler
@@ -36,7 +36,7 @@ class Guidance:
 def train_locally(
     classifier: Classifier,
     pixels: AnyPixels,
-    labels: NDArray[np.int64],
+    labels: Labels,
     training: TrainingSettings,
     tuning: TuningSettings,
     seed: int,
@@ -48,7 +48,7 @@ def train_locally(
     descent = Descent(network, training, guidance.round, guidance.correction, scaler)
     if classifier.speed.compile:
         network.compile(dynamic=True)
-    offsets = logit_offsets(labels, len(classifier.blueprint.classes), tuning).to(classifier.device)
+    offsets = logit_offsets(classifier, labels, tuning).to(classifier.device)
     random = np.random.default_rng(seed)
     changes = np.random.default_rng(derive_seed(seed, "augment"))
     augment = classifier.blueprint.medium.augmenter(training.augmentation, changes)
@@ -81,12 +81,13 @@ def norm_is_frozen(training: TrainingSettings, number: int) -> bool:
     return training.freeze_norm_after is not None and number > training.freeze_norm_after
 
 
-def logit_offsets(labels: NDArray[np.int64], classes: int, tuning: TuningSettings) -> torch.Tensor:
+def logit_offsets(classifier: Classifier, labels: Labels, tuning: TuningSettings) -> torch.Tensor:
     """The client's log class prior (Menon et al., 2021).
 
     With it added to the logits, the loss hardly pushes down classes that the client lacks.
     """
+    classes = len(classifier.blueprint.classes)
     if not tuning.enabled:
         return torch.zeros(classes)
-    counts = torch.from_numpy(np.bincount(labels, minlength=classes)) + tuning.prior_smoothing
-    return tuning.logit_adjustment * (counts / counts.sum()).log()
+    prior = classifier.objective.log_prior(labels, classes, tuning.prior_smoothing)
+    return tuning.logit_adjustment * prior

@@ -1,49 +1,91 @@
 """What a network is trained for: its loss, its answer, and the counts from which scores follow."""
 
-from typing import Literal, Protocol
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional
 
+from fedfill.data.labels import Labels, class_counts
 from fedfill.training.tally import NO_ANSWER, Tally
 
 Reduction = Literal["mean", "sum", "none"]
-Labels = NDArray[np.int64]
+
+THRESHOLDS = "thresholds"  # the network's buffer, so that they go wherever its weights go
 
 
 class Objective(Protocol):
+    """Dividing the outputs by a temperature changes the probabilities, and never the answers."""
+
+    exclusive: ClassVar[bool]  # whether each sample has just one class
+
     def loss(
-        self,
-        outputs: torch.Tensor,
-        targets: torch.Tensor,
-        smoothing: float = 0,
-        reduction: Reduction = "mean",
-    ) -> torch.Tensor: ...
+        self, outputs: Tensor, targets: Tensor, smoothing: float = 0, reduction: Reduction = "mean"
+    ) -> Tensor: ...
 
-    def predict(self, outputs: torch.Tensor) -> Labels: ...
+    def log_prior(self, labels: Labels, classes: int, smoothing: float) -> Tensor:
+        """The outputs of a model that knows only how common each class is."""
 
-    def count(self, outputs: torch.Tensor, labels: Labels) -> Tally: ...
+    def probabilities(self, outputs: Tensor) -> Tensor: ...
+
+    def predict(self, outputs: Tensor) -> Labels:
+        """In the form of the labels. A model whose outputs are not finite gives no answer."""
+
+    def count(self, outputs: Tensor, labels: Labels) -> Tally: ...
 
 
 class OneOfClasses:
     """Each sample has one class, and the outputs are logits."""
 
+    exclusive: ClassVar[bool] = True
+
     def loss(
-        self,
-        outputs: torch.Tensor,
-        targets: torch.Tensor,
-        smoothing: float = 0,
-        reduction: Reduction = "mean",
-    ) -> torch.Tensor:
+        self, outputs: Tensor, targets: Tensor, smoothing: float = 0, reduction: Reduction = "mean"
+    ) -> Tensor:
         return functional.cross_entropy(
             outputs, targets, label_smoothing=smoothing, reduction=reduction
         )
 
-    def predict(self, outputs: torch.Tensor) -> Labels:
-        """A model whose logits are not finite gives no answer."""
+    def log_prior(self, labels: Labels, classes: int, smoothing: float) -> Tensor:
+        counts = torch.from_numpy(class_counts(labels, classes)) + smoothing
+        return (counts / counts.sum()).log()
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(-1)
+
+    def predict(self, outputs: Tensor) -> Labels:
         return outputs.argmax(1).where(outputs.isfinite().all(1), NO_ANSWER).numpy()
 
-    def count(self, outputs: torch.Tensor, labels: Labels) -> Tally:
+    def count(self, outputs: Tensor, labels: Labels) -> Tally:
+        return Tally.of(self.predict(outputs), labels, outputs.shape[1])
+
+
+@dataclass(frozen=True)
+class AnyOfLabels:
+    """A sample has any number of labels. Each output is a label's log odds, less its threshold."""
+
+    exclusive: ClassVar[bool] = False
+
+    thresholds: Tensor  # as log odds
+
+    def loss(
+        self, outputs: Tensor, targets: Tensor, smoothing: float = 0, reduction: Reduction = "mean"
+    ) -> Tensor:
+        """Summed over the labels, so that each learns as fast however many there are."""
+        soft = targets.to(outputs.dtype) * (1 - smoothing) + smoothing / 2
+        each = functional.binary_cross_entropy_with_logits(outputs, soft, reduction="none").sum(-1)
+        return {"mean": each.mean(), "sum": each.sum(), "none": each}[reduction]
+
+    def log_prior(self, labels: Labels, classes: int, smoothing: float) -> Tensor:
+        have = torch.from_numpy(class_counts(labels, classes))
+        return ((have + smoothing) / (len(labels) - have + smoothing)).log()
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return (outputs + self.thresholds.to(outputs)).sigmoid()
+
+    def predict(self, outputs: Tensor) -> Labels:
+        return (outputs > 0).long().where(outputs.isfinite().all(1, True), NO_ANSWER).numpy()
+
+    def count(self, outputs: Tensor, labels: Labels) -> Tally:
         return Tally.of(self.predict(outputs), labels, outputs.shape[1])

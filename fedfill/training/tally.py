@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationInfo, model_validator
 
 from fedfill.base.errors import InputError
+from fedfill.data.labels import Labels, agree, class_counts, members
 
 LEAST_LEAD = 0.1  # of the way from chance to no errors
 NO_ANSWER = -1  # in place of a class
 
-Counts = list[Annotated[int, Field(ge=0, le=10**9)]]
+Count = Annotated[int, Field(ge=0, le=10**9)]
+Counts = list[Count]
 
 
 class NotFiniteError(InputError):
@@ -24,46 +25,86 @@ class NotFiniteError(InputError):
         return cls(f"The model's outputs are not finite {where}, so it has no score.")
 
 
+class Whole(BaseModel):
+    """Counts of samples, which those of their labels do not tell."""
+
+    seen: Count
+    right: Count  # in every label
+    answered: Count
+
+
 class Tally(BaseModel):
     """Each list has a count per class."""
 
     seen: Counts
     right: Counts
     claimed: Counts
+    whole: Whole | None = Field(None, exclude_if=lambda whole: whole is None)  # with several labels
 
     @classmethod
-    def of(cls, predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int) -> Self:
-        columns = (labels, labels[predicted == labels], predicted[predicted != NO_ANSWER])
-        seen, right, claimed = (np.bincount(each, minlength=classes).tolist() for each in columns)
-        return cls(seen=seen, right=right, claimed=claimed)
+    def of(cls, predicted: Labels, labels: Labels, classes: int) -> Self:
+        if labels.ndim == 1:
+            columns = (labels, labels[predicted == labels], predicted[predicted != NO_ANSWER])
+            whole = None
+        else:
+            said = members(predicted, classes).astype(np.int64)
+            columns = (labels, labels * said, said)
+            whole = Whole(
+                seen=len(labels),
+                right=int(agree(predicted, labels).sum()),
+                answered=int((predicted[:, 0] != NO_ANSWER).sum()),
+            )
+        seen, right, claimed = (class_counts(each, classes).tolist() for each in columns)
+        return cls(seen=seen, right=right, claimed=claimed, whole=whole)
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
+        tallies = list(tallies)
         rows = np.sum([(each.seen, each.right, each.claimed) for each in tallies], axis=0).tolist()
-        return cls.model_construct(seen=rows[0], right=rows[1], claimed=rows[2])
+        total = cls.model_construct(seen=rows[0], right=rows[1], claimed=rows[2])
+        if wholes := [dict(each.whole) for each in tallies if each.whole]:
+            total.whole = Whole.model_construct(**{k: sum(w[k] for w in wholes) for k in wholes[0]})
+        return total
+
+    @property
+    def samples(self) -> Whole:
+        return self.whole or Whole.model_construct(
+            seen=sum(self.seen), right=sum(self.right), answered=sum(self.claimed)
+        )
 
     @property
     def counts(self) -> tuple[int, int]:
-        return sum(self.right), sum(self.seen)
+        """The samples that are wholly right, and all."""
+        return self.samples.right, self.samples.seen
 
     @property
     def unanswered(self) -> int:
         """For how many samples the outputs were not finite. With any, the counts are no score."""
-        return max(0, sum(self.seen) - sum(self.claimed))
+        return max(0, self.samples.seen - self.samples.answered)
 
     @property
     def accuracy(self) -> float:
-        return sum(self.right) / sum(self.seen)
+        return self.samples.right / self.samples.seen
+
+    @property
+    def absences(self) -> list[tuple[int, int]]:
+        """By class, of the samples that are not of it: those not taken for it, and all."""
+        rows, count = zip(self.seen, self.right, self.claimed, strict=True), self.samples.seen
+        return [(count - seen - claimed + right, count - seen) for seen, right, claimed in rows]
 
     @property
     def balanced_accuracy(self) -> float:
-        return float(np.mean([r / s for r, s in zip(self.right, self.seen, strict=True) if s]))
+        """The mean share right of each class. Where labels are several, to lack one is a class."""
+        groups = [*zip(self.right, self.seen, strict=True), *(self.absences if self.whole else ())]
+        return float(np.mean([right / seen for right, seen in groups if seen]))
 
     @model_validator(mode="after")
     def _adds_up(self, info: ValidationInfo) -> Self:
         classes = (info.context or {}).get("classes", len(self.seen))
-        rows = zip(self.seen, self.right, self.claimed, strict=True)
+        rows, samples = zip(self.seen, self.right, self.claimed, strict=True), self.samples
         if len(self.seen) != classes or any(r > min(s, c) for s, r, c in rows):
+            raise ValueError("the counts are impossible")
+        if self.whole and (samples.right > samples.seen or min(self.absences)[0] < 0):
             raise ValueError("the counts are impossible")
         return self
 

@@ -41,7 +41,7 @@ def train_stacked(
     tuning: TuningSettings,
     number: int,
 ) -> list[Weights]:
-    device, classes = classifier.device, len(classifier.blueprint.classes)
+    device = classifier.device
     stack = {name: torch.stack([each.to(device)] * len(shares)) for name, each in start.items()}
     parameters = {name: stack[name].requires_grad_() for name in classifier.parameter_names()}
     optimiser = torch.optim.SGD(
@@ -51,7 +51,7 @@ def train_stacked(
         weight_decay=weight_decay(training, number),
         fused=True,
     )
-    offsets = torch.stack([logit_offsets(e.labels, classes, tuning) for e in shares]).to(device)
+    offsets = torch.stack([logit_offsets(classifier, e.labels, tuning) for e in shares]).to(device)
     orders = [np.random.default_rng(each.seed) for each in shares]
     changes = (np.random.default_rng(derive_seed(each.seed, "augment")) for each in shares)
     augmenters = [

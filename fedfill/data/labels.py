@@ -1,0 +1,21 @@
+"""The two forms of labels: an index for each sample, or with several a row of 0 and 1."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Labels = NDArray[np.int64]
+
+
+def members(labels: Labels, classes: int) -> NDArray[np.bool_]:
+    """By sample and class, whether the one is of the other. A model's answers fit too."""
+    return labels == 1 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+
+
+def class_counts(labels: Labels, classes: int) -> NDArray[np.int64]:
+    return labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
+
+
+def agree(answers: Labels, labels: Labels) -> NDArray[np.bool_]:
+    """For each sample, whether the whole answer is right."""
+    same: NDArray[np.bool_] = answers == labels
+    return same.all(1) if labels.ndim == 2 else same
