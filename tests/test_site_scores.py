@@ -25,7 +25,10 @@ def test_the_scores_are_those_of_the_test_part(consortium, train, data, tmp_path
     assert (summary["scored_on"], summary["rounds_scored_on"]) == ("test", "validation")
     assert summary["count"] == held.test == 144 - sum(held.train) - held.validation > 0
     operations = re.findall(r"round \d+, (\w+)", consortium.log("chalk"))
-    assert operations.index("test") == len(operations) - 1
+    assert {*operations[operations.index("test") + 1 :]} <= {"validate"}  # of the same model
+    pooled = summary["evidence"]["pooled"]
+    assert (pooled["count"], pooled["right"] / held.test) == (held.test, summary["accuracy"])
+    assert summary["auroc"] == summary["by_domain"]["chalk"]["auroc"] > 0
 
 
 def test_a_run_finishes_and_says_so_when_no_site_gives_counts(consortium, train, data, tmp_path):

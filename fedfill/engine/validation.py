@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field
 
 from fedfill.base import incidents
-from fedfill.data.dataset import Samples
+from fedfill.data.dataset import Dataset, Samples
 from fedfill.engine import noised_scores
 from fedfill.engine.client import Client, ClientOp, Reveals, Summed
 from fedfill.engine.graph import Handle
@@ -16,8 +17,8 @@ from fedfill.engine.round import Round
 from fedfill.engine.run import Run
 from fedfill.storage.mailbox.listener import RefusalError
 from fedfill.training.aggregation import blend
+from fedfill.training.census import Census
 from fedfill.training.classifier import Classifier, Weights
-from fedfill.training.metrics import tally
 from fedfill.training.tally import Tallies, Tally, sites_in, together
 
 SERVED = "served"
@@ -30,10 +31,13 @@ class Models(Payload):
 
     models: dict[str, Tensors]
     halfway: str | None = None  # a name for the mean of two, which is scored but need not travel
+    detailed: bool = False  # whether the served one gets a census too, as a run's final model does
+    temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1  # of its scores there
 
 
 class Scores(Payload):
     tallies: dict[str, Tally] = {}
+    census: Tensors = {}
 
     def scored(self) -> int:
         return max((sum(each.seen) for each in self.tallies.values()), default=0)
@@ -41,7 +45,11 @@ class Scores(Payload):
     def __add__(self, other: Self) -> Self:
         both = self.tallies.keys() & other.tallies.keys()
         sums = {name: Tally.total([self.tallies[name], other.tallies[name]]) for name in both}
-        return self.but(tallies=self.tallies | other.tallies | sums)
+        census = {
+            name: self.census.get(name, 0) + other.census.get(name, 0)
+            for name in sorted(self.census | other.census)
+        }
+        return self.but(tallies=self.tallies | other.tallies | sums, census=census)
 
     def of(self, model: str) -> Tally | None:
         return found if (found := self.tallies.get(model)) and any(found.seen) else None
@@ -53,16 +61,29 @@ def validate(client: Client, request: Models) -> Scores:
     if request.halfway:
         first, second = (models[name] for name in sorted(models))
         models[request.halfway] = blend(first, second, 0.5)
-    tallies = {
-        name: tally(client.classifier.with_weights(weights), client.data.validation)
-        for name, weights in models.items()
-    }
-    return Scores(tallies=tallies)
+    scores = Scores()
+    for name, weights in models.items():
+        model, detailed = (
+            client.classifier.with_weights(weights),
+            request.detailed and name == SERVED,
+        )
+        scores += scores_of(model, client.data.validation, name, detailed, request.temperature)
+    return scores
 
 
 def score_test_part(client: Client, request: Models) -> Scores:
+    if not client.test:
+        return Scores()
     model = client.classifier.with_weights(request.models[SERVED])
-    return Scores(tallies={SERVED: tally(model, client.test)} if client.test else {})
+    return scores_of(model, client.test, SERVED, request.detailed, request.temperature)
+
+
+def scores_of(
+    model: Classifier, data: Dataset, name: str, detailed: bool, temperature: float = 1
+) -> Scores:
+    logits, objective = model.logits(data.pixels), model.objective
+    census = Census.of(objective, logits / temperature, data.labels).tensors() if detailed else {}
+    return Scores(tallies={name: objective.count(logits, data.labels)}, census=census)
 
 
 VALIDATE = ClientOp("validate", validate, Models, Scores, (Reveals.SCORES,))
@@ -76,7 +97,10 @@ def pooled(op: ClientOp[Models, Scores], name: str, only: bool = False) -> Clien
     def zero(classifier: Classifier, _settings: object, request: Models) -> Scores:
         none = [0] * len(classifier.blueprint.classes)
         names = filter(None, [*request.models, request.halfway])
-        return Scores(tallies=dict.fromkeys(names, Tally(seen=none, right=none, claimed=none)))
+        scores = Scores(tallies=dict.fromkeys(names, Tally(seen=none, right=none, claimed=none)))
+        if not request.detailed:
+            return scores
+        return scores.but(census=Census.zero(len(none), classifier.objective.exclusive).tensors())
 
     def part(client: Client) -> Samples:
         held_back: Samples = client.data.validation
@@ -141,7 +165,9 @@ def by_model(replies: Mapping[str, Scores], models: Collection[str]) -> Tallies:
     return {model: {name: own.tallies[model] for name, own in whole.items()} for model in models}
 
 
-def score(r: Round, models: Handle[Models | None], test: bool = False) -> Handle[Tallies]:
+def gather(
+    r: Round, models: Handle[Models | None], test: bool = False
+) -> Handle[dict[str, Scores]]:
     """By each site that tells its own score, and in a secure run by the others `together`."""
     held, present = r.holdings(), r.run.transport.present()
     silent = [name for name in present if not (held[name].test if test else held[name].validation)]
@@ -150,19 +176,21 @@ def score(r: Round, models: Handle[Models | None], test: bool = False) -> Handle
     can_pool = r.run.secure and len(silent) > 1 and not r.settings.privacy.weights_epsilon
     total = r.total(TEST_POOLED if test else VALIDATE_POOLED, silent if can_pool else [], models)
 
-    def tallies() -> Tallies:
-        asked, pool = models.peek(), total.peek()
-        pooled = {together(pool.members): pool.value} if pool.value else {}
-        return by_model({**replies.peek(), **pooled}, asked.models if asked else [SERVED])
+    def by_site() -> dict[str, Scores]:
+        pool = total.peek()
+        return {**replies.peek(), **({together(pool.members): pool.value} if pool.value else {})}
 
-    return Handle(tallies, [*replies.tasks, *total.tasks])
+    return Handle(by_site, [*replies.tasks, *total.tasks])
+
+
+def score(r: Round, models: Handle[Models | None]) -> Handle[Tallies]:
+    replies = gather(r, models)
+
+    def tallies() -> Tallies:
+        return by_model(replies.peek(), asked.models if (asked := models.peek()) else [SERVED])
+
+    return Handle(tallies, replies.tasks)
 
 
 def score_everywhere(r: Round, models: dict[str, Weights]) -> Tallies:
     return score(r, r.given(Models(models=models))).result()
-
-
-def score_test_parts(r: Round, weights: Weights) -> dict[str, Tally]:
-    if not sites_test(r.run):
-        return {}
-    return score(r, r.given(Models(models={SERVED: weights})), test=True).result()[SERVED]

@@ -13,6 +13,7 @@ from fedfill.base.hardware import ALL_THREADS, use_threads
 from fedfill.data.dataset import Dataset
 from fedfill.data.names import in_table_order
 from fedfill.training.classifier import Classifier, evaluation_batch
+from fedfill.training.evidence import Evidence, Findings
 from fedfill.training.tally import NotFiniteError, Tally
 
 _cores = ThreadPoolExecutor(ALL_THREADS)
@@ -58,11 +59,18 @@ def evaluate_logits(logits: torch.Tensor, data: Dataset, classes: Sequence[str])
     return _evaluation(score(probabilities, data.labels, classes), by_domain)
 
 
-def evaluate_counts(by_site: Mapping[str, Tally], classes: Sequence[str]) -> Evaluation:
-    """Each site stands for a domain. Counts cannot give an AUROC."""
-    unknown = [None] * len(classes)
-    by_domain = {name: _scores(each, classes, unknown) for name, each in by_site.items()}
-    return _evaluation(_scores(Tally.total(by_site.values()), classes, unknown), by_domain)
+def evaluate_counts(
+    by_site: Mapping[str, Tally], classes: Sequence[str], evidence: Evidence | None = None
+) -> Evaluation:
+    """Each site stands for a domain. An AUROC needs `evidence` of the same samples."""
+
+    def scores(tally: Tally, own: Findings | None) -> Scores:
+        known = own.by_class if own and own.count == tally.counts[1] else {}
+        return _scores(tally, classes, [known[name].auroc if known else None for name in classes])
+
+    found, total = evidence.by_domain if evidence else {}, Tally.total(by_site.values())
+    by_domain = {name: scores(each, found.get(name)) for name, each in by_site.items()}
+    return _evaluation(scores(total, evidence.pooled if evidence else None), by_domain)
 
 
 def unscored(classes: Sequence[str]) -> dict[str, Any]:

@@ -17,8 +17,7 @@ from fedfill.engine.method import Method
 from fedfill.engine.models import export_model
 from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded, Run, Stacks
-from fedfill.engine.scoring import final_scores, noised_final_score
-from fedfill.engine.validation import SERVED
+from fedfill.engine.scoring import noised_final_score, score_final_model
 from fedfill.methods.fedavg import contribution, memory, stacking, steps
 from fedfill.methods.fedavg.client import TRAIN
 from fedfill.methods.fedavg.messages import Broadcast, GlobalState
@@ -82,8 +81,7 @@ class FedAvg(Method[GlobalState]):
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         run, model = r.run, r.run.classifier.with_weights(state.served)
-        validated = validation.score_everywhere(r, {SERVED: state.served})[SERVED]
-        scores = final_scores(run, model, validation.score_test_parts(r, state.served), validated)
+        scores = score_final_model(r, model)
         scores |= noised_final_score(r, state.served, scores, self.allotment(run).final)
         scores["own_models"] = run.data.test and _own_models(run, state, run.data.test)
         export_model(model, run.folder / MODEL_FOLDER)  # only now that it has not diverged

@@ -10,7 +10,7 @@ from fedfill.base.seeds import derive_seed
 from fedfill.data.dataset import Dataset
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.engine.client import Client, ClientOp, Reveals
-from fedfill.engine.validation import SERVED, Scores
+from fedfill.engine.validation import SERVED, Scores, scores_of
 from fedfill.methods.fedmgp import rules
 from fedfill.methods.fedmgp.prompted_clip import PromptedClip
 from fedfill.methods.fedmgp.records import OWN, Examined, Prompts, Sharing, Slots, Update
@@ -22,7 +22,6 @@ from fedfill.training.batches import Batch, fetched, shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
 from fedfill.training.loop import fit
-from fedfill.training.metrics import tally
 from fedfill.training.tally import NO_ANSWER, Tally
 
 SCORING_BATCH = 32  # each image passes once for every group
@@ -81,8 +80,8 @@ def score_test_part(client: Client, request: Prompts) -> Scores:
         return Scores()
     shared = with_groups(client.classifier, request.slots or request.initial)
     own = client.classifier.with_weights(_own_prompts(client, request)[0])
-    tallies = {SERVED: tally(shared, client.test), OWN: _on_base(client, own, client.test)}
-    return Scores(tallies=tallies)
+    served = scores_of(shared, client.test, SERVED, detailed=True)
+    return served + Scores(tallies={OWN: _on_base(client, own, client.test)})
 
 
 TRAIN = ClientOp("train", train, Prompts, Update, (Reveals.WEIGHTS,))

@@ -13,7 +13,7 @@ from fedfill.engine import validation
 from fedfill.engine.round import Round
 from fedfill.engine.run import Run
 from fedfill.engine.scoring import answered, final_scores
-from fedfill.engine.validation import SERVED
+from fedfill.engine.validation import SERVED, Scores
 from fedfill.methods.fedmgp import rules
 from fedfill.methods.fedmgp.client import EXAMINE, TEST, tally_by_halves, variant, with_groups
 from fedfill.methods.fedmgp.records import OWN, Details, Prompts, State
@@ -34,10 +34,11 @@ def export(r: Round, state: State) -> dict[str, Any]:
     run, shared = r.run, with_groups(r.run.classifier, state.slots or state.initial)
     held_back, tested = _examine(r, state)
     replies = r.ask_each(TEST, validation.testers(r), prompts_for, r.given(state)).result()
-    at_sites = validation.by_model(replies, [SERVED]) | validation.by_model(replies, [OWN])
+    own_at_sites = validation.by_model(replies, [OWN])[OWN]
     held_back = answered(run, {name: t for name, t in held_back.items() if any(t.seen)})
-    tested, own_at_sites = answered(run, tested), answered(run, at_sites[OWN])
-    scores = final_scores(run, shared, at_sites[SERVED], held_back)
+    tested, own_at_sites = answered(run, tested), answered(run, own_at_sites)
+    validated = {name: Scores(tallies={SERVED: tally}) for name, tally in held_back.items()}
+    scores = final_scores(run, shared, replies, validated)
     save_model(shared, run.folder / MODEL_FOLDER)
     _collect_personal_models(run)
     figures = _figures(run, tested)
