@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fedfill.base.errors import InputError
 from fedfill.engine.method import method_of
+from fedfill.runs import usage
 from fedfill.runs.damage import find_faults, refuse, round_of
 from fedfill.runs.history.pairing import own_history
 from fedfill.runs.pool.ledger import Ledger
@@ -51,7 +52,10 @@ class Fork:
             raise InputError("A fork must have the classes of its parent, in the same order.")
         state = checkpoint(self.parent, self.round)
         folder.make_private()
-        folder.save(RUN_FILE, record)
+        parent = self.parent.record()
+        ancestors = parent.ancestors | {parent.id: self.round}
+        folder.save(RUN_FILE, record.model_copy(update={"ancestors": ancestors}))
+        usage.inherit(self.parent, folder, ancestors)
         folder.save_settings(settings)
         folder.write(round_file(self.round, CHECKPOINT_FILE), state)
         for path in filter(self.parent.exists, self._inherited()):

@@ -18,6 +18,7 @@ from fedfill.engine.sums import table
 from fedfill.engine.transports.cluster import ClientsOnCluster, ClusterGenerator
 from fedfill.engine.transports.simulated import SimulatedClients
 from fedfill.engine.transports.sites import Sites
+from fedfill.engine.usage import note_run_data
 from fedfill.modalities.run_data import run_data
 from fedfill.runs.pool.ledger import Ledger
 from fedfill.runs.pool.samples import write_samples
@@ -120,6 +121,7 @@ def running(
     held.discard(pool_file(done + 1))
     held.round(done).remove("scratch")
     opened = Opened(**vars(loaded), id=held.record().id, folder=held, start=start, ledger=Ledger())
+    note_run_data(opened)
     run = Run(**vars(opened), transport=_transport(opened))
     try:
         with run.memory.watching():

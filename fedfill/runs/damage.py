@@ -45,7 +45,7 @@ from fedfill.storage.store import PARTIAL, DamagedError, MissingError, Store
 
 CHECKED_FOLDERS = (
     "pool", "rounds", "bans", "purges", "clients", "stints", "model", "promoted", "cache",
-    "inspection",
+    "inspection", "usage",
 )  # fmt: skip
 # A run makes these again when it needs them.
 EXPENDABLE = re.compile(

@@ -10,6 +10,7 @@ from fedfill.data.holdings import Holdings
 from fedfill.data.modality import Modality
 from fedfill.modalities.registry import AUDIO, IMAGE, TEXT
 
+RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 # The ε that a client has spent on each, and the weights' δ. None is for what left unprotected.
 Guarantee = dict[
     Literal["captions", "weights", "delta"], Annotated[float, Field(ge=0, le=1e6)] | None
@@ -33,6 +34,8 @@ class RunRecord(BaseModel):
     inputs: dict[str, str]  # digests of the data, and of a gallery
     code: str
     forked_from: ForkPoint | None = None
+    # The ids of the runs whose model it started from, and how many rounds each had by then.
+    ancestors: dict[RunId, int] = Field({}, exclude_if=lambda runs: not runs)
 
     @property
     def data_kind(self) -> Modality:

@@ -32,6 +32,7 @@ from fedfill.runs.run_folder import (
     SUMMARY_FILE,
     RunFolder,
 )
+from fedfill.runs.usage import USAGE_FOLDER
 from fedfill.runs.versions import record
 from fedfill.storage import seal
 from fedfill.storage.lock import sole_writer
@@ -133,6 +134,8 @@ def _without(fault: Fault) -> str | None:
         return "taken out; the run's command exports the model and the summary again"
     if fault.path.startswith(f"{PROMOTED_FOLDER}/"):
         return "written anew from its stint"
+    if fault.path.startswith(f"{USAGE_FOLDER}/"):
+        return "taken out; the run's command lists the data that it has then"
     if fault.path.startswith("clients/") and fault.path.split("/")[2] == "memory":
         return "taken out; what clients remember between rounds begins afresh"
     return None

@@ -15,6 +15,7 @@ from fedfill.apps.site.run_settings import UNKNOWN, settings_for
 from fedfill.apps.site.sent_log import SentLog
 from fedfill.apps.site.split import Split
 from fedfill.apps.site.state import SiteState
+from fedfill.apps.site.usage_log import UsageLog
 from fedfill.base.cancellation import Cancellation
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import ALL_THREADS, choose_device, use_threads
@@ -72,7 +73,7 @@ class Site:
         self._split: tuple[Samples, float | None, Split] | None = None
         self._classifier = lru_cache(maxsize=1)(self._build_classifier)
         self._backends: tuple[Settings, ClassMap, Backends] | None = None
-        self._log = SentLog(home)
+        self._log, self._uses = SentLog(home), UsageLog(self._state)
 
     def listener(self, exchange: Store) -> Listener:
         box, log = exchange / SITES_FOLDER / self._name, self._log
@@ -111,6 +112,7 @@ class Site:
         if not (op := table.answered(allowed, config.secure).get(call.operation)):
             raise RefusalError("call", f"{settings.method} has no such operation.")
         client = self._client(config, settings, call)
+        self._uses.note(client, call.run)
         self._log.answering(call, op)
         use_threads(min(client_threads(settings), self._policy.threads or ALL_THREADS))
         with cache_in(self._home / CACHE_FOLDER):
