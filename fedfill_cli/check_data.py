@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedfill.data.dataset import Dataset
+from fedfill.data.labels import class_counts
 from fedfill.data.names import in_table_order
 from fedfill.modalities.run_data import RunData
 from fedfill.report.data_sheet import MOST_CLASSES, MOST_SITES, data_sheet
@@ -36,7 +37,7 @@ def show_split(data: RunData[Any], noun: str) -> int:
                 client,
                 held.domains[0] if len(held.domains) == 1 else f"{len(held.domains)} domains",
                 *(held.train[index] or "." for index in shown),
-                sum(held.train),
+                held.count,
                 held.validation,
             )
             for client, held in list(holdings.items())[:MAX_ROWS]
@@ -75,11 +76,12 @@ def show_gaps(data: RunData[Any], noun: str) -> None:
         if not reason.endswith(told):
             say(f"Left out of training, as they {reason}: {count:,}.")
     if data.test is not None:
-        counts = np.bincount(data.test.labels, minlength=len(data.classes))
+        counts = class_counts(data.test.labels, len(data.classes))
         if absent := [data.classes.names[index] for index in np.flatnonzero(counts == 0)]:
+            lacking = "sensitivity for those" if data.classes.multi_label else "balanced accuracy"
             say(
                 f"The test data has no {noun} of {', '.join(absent[:MAX_COLUMNS])}"
-                f"{', …' * (len(absent) > MAX_COLUMNS)}, so there will be no balanced accuracy."
+                f"{', …' * (len(absent) > MAX_COLUMNS)}, so there will be no {lacking}."
             )
 
 

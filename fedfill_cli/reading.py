@@ -17,7 +17,7 @@ from fedfill.settings.section import Section
 KEYS = (*Reading.model_fields, "upper_folders", "classes")
 ReadingAssignments = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="data.layout, data.ignore or data.columns."),
+    Option("--set", metavar="KEY=VALUE", help="How to read the data, such as data.columns."),
 ]
 
 logger = logging.getLogger("fedfill")

@@ -17,6 +17,7 @@ from fedfill.base.progress import track
 from fedfill.data import disk_cache
 from fedfill.data.entry import Entry, Side
 from fedfill.data.files import File, absolute
+from fedfill.data.label_sets import SETTING, SeveralLabelsError
 from fedfill.data.listing import Listing
 from fedfill.data.lists import UNLABELLED
 from fedfill.data.modality import WrongKindError
@@ -66,14 +67,21 @@ def read_arrays(listing: Listing, file: File) -> None:
     listing.form = "NumPy arrays"
     for side, pair in found.items():
         pictures = _pictures(arrays[pair["file"]], f"{pair['file']} in {file.url}")
-        labels = _labels(arrays[pair["label"]], len(pictures), f"{pair['label']} in {file.url}")
-        for row, label in enumerate(labels):
+        marks, called = arrays[pair["label"]], f"{pair['label']} in {file.url}"
+        if marks.shape[:1] != (count := len(pictures),) or marks.ndim > 2:
+            raise InputError(
+                f"{called} has the shape {marks.shape}, and there are {count:,} pictures."
+            )
+        read = _label_sets if listing.rules.multi_label else _labels
+        for row, label in enumerate(read(marks, called)):
             name = f"{file.url}, {pair['file']}[{row}]"
+            entry = Entry(name, Slice(pictures, row, file.version), str(label), side=side)
             if label in ("", "nan"):
                 listing.ignore(UNLABELLED, name)
             else:
-                content = Slice(pictures, row, file.version)
-                listing.entries.append(Entry(name, content, label, side=side))
+                listing.entries.append(
+                    entry if isinstance(label, str) else entry.with_labels(label)
+                )
 
 
 def _pictures(array: NDArray[Any], name: str) -> NDArray[Any]:
@@ -87,17 +95,20 @@ def _pictures(array: NDArray[Any], name: str) -> NDArray[Any]:
     return array
 
 
-def _labels(array: NDArray[Any], count: int, name: str) -> list[str]:
-    if array.shape[:1] != (count,) or array.ndim > 2:
-        raise InputError(f"{name} has the shape {array.shape}, and there are {count:,} pictures.")
-    if array.size > count:
-        is_one_hot = np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()
-        if not is_one_hot:
-            raise InputError(
-                f"{name} has several labels for a picture, and a model names one class."
+def _labels(array: NDArray[Any], name: str) -> list[str]:
+    if array.size > len(array):
+        if not (np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()):
+            raise SeveralLabelsError(
+                f"{name} has several labels for a picture. For that, {SETTING}."
             )
         array = array.argmax(1)
     return [label.removesuffix(".0") for label in array.ravel().astype(str).tolist()]
+
+
+def _label_sets(array: NDArray[Any], name: str) -> list[list[str]]:
+    if array.size <= len(array) or not np.isin(array, (0, 1)).all():
+        raise InputError(f"For data.multi_label, {name} needs a column of 0 and 1 for each label.")
+    return [np.flatnonzero(row).astype(str).tolist() for row in array]
 
 
 def _opened(file: File) -> dict[str, NDArray[Any]]:

@@ -13,6 +13,7 @@ from fedfill.data.names import SIDES, respelling, side_named, words_of
 from fedfill.data.patients import is_placeholder
 from fedfill.data.tables import NO_SAMPLE, IsHeader, Table
 from fedfill.data.upper_folders import PERSON
+from fedfill.settings.data import Reading
 
 # By role, the usual names. Of several in one table, the first counts.
 Names = Mapping[str, Sequence[str]]
@@ -53,13 +54,9 @@ class Columns:
 
     def __init__(self, table: Table, listing: Listing, names: Names, needed: Sequence[str]) -> None:
         self._table, self._listing = table, listing
-        self.places = _places(table.header, names, listing.rules.columns, table.url)
-        if lacking := [role for role in needed if role not in self.places]:
-            has = ", ".join(filter(None, table.header[:20]))[:300] or "none"
-            raise WrongKindError(
-                f"{table.url} needs a column called {' or '.join(names[lacking[0]][:3])}. It has:"
-                f" {has}. If one of those is it, set data.columns to {{NAME: {lacking[0]}}}."
-            )
+        self.places = _places(table.header, names, listing.rules, table.url)
+        self.used = set(self.places.values())
+        self.require(names, needed)
         roles = {at: role for role, at in self.places.items()}
         for at, name in enumerate(table.header):
             if name.strip():
@@ -68,8 +65,20 @@ class Columns:
         for aside in table.asides:
             listing.ignore(NO_SAMPLE, aside, is_sample=False)
 
+    def require(self, names: Names, needed: Sequence[str]) -> None:
+        if lacking := [role for role in needed if role not in self.places]:
+            url, has = self._table.url, ", ".join(filter(None, self._table.header[:20]))[:300]
+            raise WrongKindError(
+                f"{url} needs a column called {' or '.join(names[lacking[0]][:3])}. It has:"
+                f" {has or 'none'}. If one of those is it, set data.columns to"
+                f" {{NAME: {lacking[0]}}}."
+            )
+
     def exact(self, role: str) -> Sequence[str]:
-        if (cells := self._table.cells(at := self.places[role])) is None:
+        return self.cells(self.places[role])
+
+    def cells(self, at: int) -> Sequence[str]:
+        if (cells := self._table.cells(at)) is None:
             name = self._table.header[at]
             raise InputError(f"{self._table.url}: the {name} column must hold one name per row.")
         return cells
@@ -97,7 +106,7 @@ class Columns:
             self._require_sides(found.sides, labels, splits)
         told = set(map(column_key, self._listing.rules.columns))
         for at, name in enumerate(self._table.header):
-            if at not in self.places.values() and column_key(name) not in told:
+            if at not in self.used and column_key(name) not in told:
                 self._doubt(at, labels, found)
         return found
 
@@ -134,19 +143,21 @@ def header_test(names: Names, needed: Sequence[str], told: Mapping[str, str]) ->
     return lambda cells: all(not keys.isdisjoint(map(column_key, cells)) for keys in by_role)
 
 
-def _places(
-    header: Sequence[str], names: Names, told: Mapping[str, str], url: str
-) -> dict[str, int]:
-    keys, said = list(map(column_key, header)), {column_key(n): role for n, role in told.items()}
+def _places(header: Sequence[str], names: Names, rules: Reading, url: str) -> dict[str, int]:
+    keys = list(map(column_key, header))
+    said = {column_key(name): role for name, role in rules.columns.items()}
     places = {}
     for role, usual in names.items():
         own = [at for at, key in enumerate(keys) if said.get(key) == role]
         free = (key for key in map(column_key, usual) if key in keys and key not in said)
         if not own and (first := next(free, None)):
             own = [at for at, key in enumerate(keys) if key == first]
-        if len(own) > 1:
+        if len(own) > 1 and not (role == "label" and rules.multi_label):
             one, other = (header[at] for at in own[:2])
-            raise InputError(f"{url} has two columns for the {role}: {one} and {other}. Keep one.")
+            advice = ", or set data.multi_label to true" * (role == "label")
+            raise InputError(
+                f"{url} has two columns for the {role}: {one} and {other}. Keep one{advice}."
+            )
         if own:
             places[role] = own[0]
     for name, key in zip(header, keys, strict=True):

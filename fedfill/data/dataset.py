@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedfill.data.entry import Side
+from fedfill.data.labels import Labels
 from fedfill.data.pixel_view import PixelView
 
 
@@ -15,7 +16,7 @@ from fedfill.data.pixel_view import PixelView
 class Samples:
     """Parallel arrays with one row per image, clip or question."""
 
-    labels: NDArray[np.int64]
+    labels: Labels
     domains: NDArray[np.str_]
     digests: NDArray[Any]  # of the full-size pixels, or of the samples
     entries: NDArray[np.object_]  # to read an image again at full size

@@ -50,7 +50,7 @@ def decode_entries(
     may_cut: bool = False,
 ) -> Dataset:
     """With `may_cut`, samples that are too long pass although no setting allows it."""
-    labels = classes.indices([entry.label for entry in entries], source)
+    labels = classes.labels_of(entries, source)
     pixels, notes = _decoded(source, entries, medium)
     failed = (e.name for e, digest in zip(entries, notes.digests, strict=True) if not digest)
     if unreadable := [f"{name}: {why}" for name, why in zip(failed, notes.faults, strict=True)]:
@@ -65,7 +65,7 @@ def decode_entries(
         medium.mind_cuts(source, notes.lengths, may_cut)
     grouped = with_tags(entries, notes.patients)
     domains, digests = np.array([e.domain for e in entries]), np.array(notes.digests, dtype=object)
-    order = np.lexsort((domains, labels, digests.astype("S32")))
+    order = np.lexsort((domains, *np.atleast_2d(labels.T), digests.astype("S32")))
     view = PixelView(pixels, np.arange(len(entries)))
     everything = Dataset(labels, domains, digests, np.array(grouped, dtype=object), view)
     return everything[order[len(unreadable) :]]  # their empty digests sort first

@@ -4,8 +4,9 @@ import hashlib
 import re
 import unicodedata
 import zlib
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, Self
 
 NO_DOMAIN = "all"
 
@@ -35,6 +36,15 @@ class Entry:
     keys: tuple[str, ...] = ()  # of its patient's ids, where `group` is only a digest of one
     side: Side | None = None  # where the source itself says so
     reads_tags: bool = True  # whether a patient whom the file itself names counts
+    labels: tuple[str, ...] | None = None  # if it may have several, of which `label` is the text
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return (self.label,) if self.labels is None else self.labels
+
+    def with_labels(self, names: Iterable[str]) -> Self:
+        labels = tuple(sorted(set(names)))
+        return replace(self, label=text_of_labels(labels), labels=labels)
 
     @property
     def patients(self) -> tuple[str, ...]:
@@ -50,6 +60,10 @@ class Entry:
         """Another one whenever the content changes."""
         content = self.content
         return zlib.crc32(content) if isinstance(content, bytes) else getattr(content, "version", 0)
+
+
+def text_of_labels(names: Iterable[str]) -> str:
+    return "|".join(names) or "no label"
 
 
 def patient_key(name: str) -> str:

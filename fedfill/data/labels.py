@@ -19,3 +19,11 @@ def agree(answers: Labels, labels: Labels) -> NDArray[np.bool_]:
     """For each sample, whether the whole answer is right."""
     same: NDArray[np.bool_] = answers == labels
     return same.all(1) if labels.ndim == 2 else same
+
+
+def strata(labels: Labels) -> Labels:
+    """One class for each sample to deal it by: its rarest label, or a further one for none."""
+    if labels.ndim == 1:
+        return labels
+    rarest = np.where(labels, labels.sum(0), len(labels) + 1).argmin(1)
+    return np.where(labels.any(1), rarest, labels.shape[1])

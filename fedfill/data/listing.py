@@ -33,6 +33,7 @@ class Listing:
     ignored: Counter[str] = field(default_factory=Counter)  # by a reason that follows "they"
     examples: dict[str, str] = field(default_factory=dict)  # one for each reason
     lost: set[str] = field(default_factory=set)  # the reasons that cost what might be samples
+    remarks: Counter[str] = field(default_factory=Counter)  # on how cells were read
     doubts: list[str] = field(default_factory=list)  # they matter only where the data is split
     applied: set[str] = field(default_factory=set)  # the parts of `rules` that it had a use for
     has_upper_folders: bool = False  # they stand as domains, and nothing says what they are
@@ -120,14 +121,21 @@ class Listing:
             yield f"  Columns used: {_joined(used)}."
         if unused := [name for name, role in self.columns.items() if role == "ignore"]:
             yield f"  Columns ignored: {_joined(unused)}."
+        for remark, number in self.remarks.items():
+            yield f"  {remark}: {number:,}."
         for reason, number in self.ignored.most_common():
             yield f"  Ignored, as they {reason}: {number:,}, such as {self.examples[reason]}"
 
 
 def spelt_as(entries: list[Entry], known: Collection[str]) -> list[Entry]:
-    if not (spelling := respelling((entry.label for entry in entries), known)):
+    if not (spelling := respelling((name for e in entries for name in e.classes), known)):
         return entries
-    return [replace(entry, label=spelling.get(entry.label, entry.label)) for entry in entries]
+    return [
+        replace(entry, label=spelling.get(entry.label, entry.label))
+        if entry.labels is None
+        else entry.with_labels(spelling.get(name, name) for name in entry.labels)
+        for entry in entries
+    ]
 
 
 def _joined(items: Iterable[str], most: int = 30) -> str:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from fedfill.base.errors import InputError
 from fedfill.data.columns import EMPTY, GROUPINGS, Columns, Names, header_test
-from fedfill.data.entry import Content, Entry, Side
+from fedfill.data.entry import Content, Entry, Side, text_of_labels
 from fedfill.data.files import File, whole_url
 from fedfill.data.finding import Finder
+from fedfill.data.label_sets import SETTING, LabelColumns, LabelSet, refuse_several
 from fedfill.data.layout import most
 from fedfill.data.listing import Listing
 from fedfill.data.modality import Modality
@@ -20,7 +21,8 @@ LABELS = (
     *("label", "class", "labels", "fine_label", "class_name", "diagnosis", "dx", "category"),
     *("finding_labels", "target"),
 )
-UNLABELLED = "have no label"
+UNLABELLED, UNKNOWN = "have no label", "have labels that are not known"
+PATIENT_FOLDER = re.compile(r"(?:^|[/\\])(patient\d+)[/\\]")  # all that CheXpert's lists say of it
 
 
 def names_for(kind: Modality) -> Names:
@@ -47,6 +49,15 @@ def listed_files(file: File, listing: Listing) -> list[File]:
     return [file for file in finder.find(paths) if listing.passes(finder.inside(file))]
 
 
+def labelled_columns(table: Table, listing: Listing, names: Names) -> Columns:
+    if listing.rules.multi_label:
+        return LabelColumns(table, listing, names)
+    columns = Columns(table, listing, names, ["file"])
+    refuse_several(table, columns)
+    columns.require(names, NEEDED)
+    return columns
+
+
 class Rows:
     """Gathers the entries of one source, which may have several tables."""
 
@@ -58,9 +69,9 @@ class Rows:
 
     def add_list(self, table: Table, side: Side | None = None) -> None:
         listing, header = self._listing, table.header
-        if not header_test_for(listing, ["label"])(header):
+        if not listing.rules.multi_label and not header_test_for(listing, ["label"])(header):
             table = _with_hot_label(table)
-        columns = Columns(table, listing, names_for(listing.kind), NEEDED)
+        columns = labelled_columns(table, listing, names_for(listing.kind))
         if hot := [name for name in header if name not in table.header]:
             listing.columns[" / ".join(hot)] = listing.columns.pop("label")
         self.add(table, columns, columns.exact("file"), side)
@@ -69,7 +80,12 @@ class Rows:
         self, table: Table, columns: Columns, files: Sequence[Content | str], side: Side | None
     ) -> None:
         """Each of `files` is a path, or the file itself."""
-        listing, labels = self._listing, _labels(columns.names("label"), self._listing.declared)
+        listing, sets = self._listing, list[LabelSet]()
+        if isinstance(columns, LabelColumns):
+            sets = columns.label_sets()
+            labels = ["" if own is None else text_of_labels(own) for own in sets]
+        else:
+            labels = _labels(columns.names("label"), listing.declared)
         _require_files(table, files, (row for row, label in enumerate(labels) if label))
         finder = Finder(table.url, listing)
         paths = {row: each for row, each in enumerate(files) if isinstance(each, str) and each}
@@ -77,26 +93,38 @@ class Rows:
         self.named.update(file.url for file in found.values())
         self.beside |= finder.seen
         groupings = columns.groupings(labels)
+        if sets and "patient" not in columns.places and (patients := _patient_folders(files)):
+            groupings = replace(groupings, patients=patients)
+            listing.remarks["A folder in the path is read as the patient"] += len(patients)
         for row, (label, content) in enumerate(zip(labels, files, strict=True)):
             name = table.where(row)
             if not label:
-                listing.ignore(UNLABELLED, name)
+                listing.ignore(UNKNOWN if sets else UNLABELLED, name)
                 continue
             if isinstance(content, str):
                 name, content = found[row].url, found[row]
                 if not listing.passes(finder.inside(content)):
                     continue
             entry = Entry(name, content, label, groupings.sites[row], groupings.patients[row])
-            self._keep(replace(entry, side=groupings.sides[row] or side), table.where(row))
+            side_of_it, own = groupings.sides[row] or side, sets[row] if sets else None
+            self._keep(replace(entry, side=side_of_it, labels=own), table.where(row))
 
     def _keep(self, entry: Entry, where: str) -> None:
         if (first := self.entries.setdefault(entry.name, entry)) is entry:
             return
-        if first != entry:
+        if first == entry:
+            self._listing.ignore("repeat an earlier row", where, is_sample=False)
+        elif first.with_labels(()) != entry.with_labels(()):
             raise InputError(
-                f"{where} lists {entry.name} again, with another label, site, patient or split."
+                f"{where} lists {entry.name} again, with another site, patient or split."
             )
-        self._listing.ignore("repeat an earlier row", where, is_sample=False)
+        elif entry.labels is None:
+            raise InputError(
+                f"{where} lists {entry.name} again, with another label. If it has both, {SETTING}."
+            )
+        else:
+            self.entries[entry.name] = first.with_labels(first.classes + entry.classes)
+            self._listing.remarks["A row adds its labels to an earlier one of its file"] += 1
 
     def close(self, tables: Collection[File], others: Iterable[File] = ()) -> None:
         """Account for the files that no row names: `others`, and those beside a listed one."""
@@ -131,6 +159,12 @@ def _with_hot_label(table: Table) -> Table:
     )
 
 
+def _patient_folders(files: Sequence[Content | str]) -> list[str]:
+    """Empty unless every path has one."""
+    found = [PATIENT_FOLDER.search(each) if isinstance(each, str) else None for each in files]
+    return [each[1] for each in found if each] if all(found) else []
+
+
 def _require_files(table: Table, files: Sequence[Content | str], rows: Iterable[int]) -> None:
     for row in rows:
         if files[row] == "":
@@ -142,25 +176,3 @@ def _labels(cells: list[str], declared: Collection[str]) -> list[str]:
     marks = set() if most([len(cell) == 1 for cell in set(cells)]) else {"?", "-", "."}
     missing = (EMPTY | marks).difference(declared)
     return ["" if cell in missing else cell for cell in cells]
-
-
-def refuse_combinations(listing: Listing) -> None:
-    """A classifier names one class. A comma or a space may also be part of a single name."""
-    if not listing.columns:
-        return
-    labels = {entry.label for entry in listing.entries}
-
-    def parts(label: str, marks: str) -> list[bool]:
-        pieces = re.split(f"[{marks}]", label)
-        return [piece.strip() in labels for piece in pieces] if pieces[1:] else [False]
-
-    unsure = sorted(labels - listing.declared)
-    spaced = [label for label in unsure if all(parts(label, " "))]
-    for label in unsure:
-        is_list = re.search(r"\w\s*\|\s*\w|^[\[({].*,.*[])}]$", label)
-        if is_list or any(parts(label, ";")) or all(parts(label, ",+/&")) or label in spaced[1:]:
-            raise InputError(
-                f"{listing.source} has several labels in one cell, as in {label}, and a model names"
-                " one class. Give a column with one label for each row. If each combination is a"
-                " class of its own, name them in data.classes."
-            )

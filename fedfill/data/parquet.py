@@ -11,14 +11,13 @@ import pyarrow.parquet as pq
 from fedfill.base.errors import InputError
 from fedfill.base.progress import track
 from fedfill.data import disk_cache
-from fedfill.data.columns import Columns
 from fedfill.data.entry import Content, Entry, Side, bytes_of
 from fedfill.data.files import File, absolute
 from fedfill.data.hub import HUB_PREFIX
 from fedfill.data.listing import Listing
-from fedfill.data.lists import NEEDED, Rows, names_for
+from fedfill.data.lists import Rows, labelled_columns, names_for
 from fedfill.data.modality import Modality
-from fedfill.data.tables import Table
+from fedfill.data.tables import Table, as_lists
 
 FILE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 ROWS_AT_ONCE = 256
@@ -44,7 +43,7 @@ def add_shards(rows: Rows, listing: Listing, shards: Mapping[File, Side | None])
         table, names = _as_table(shard.url, whole), names_for(listing.kind)
         # The Hub's sets often keep a path beside the file, from the machine that they were made on.
         own = (listing.kind.name, *listing.kind.other_columns)
-        columns = Columns(table, listing, {**names, "file": (*own, *names["file"])}, NEEDED)
+        columns = labelled_columns(table, listing, {**names, "file": (*own, *names["file"])})
         files = _files(whole, columns.places["file"], shard, is_large)
         if listing.source.startswith(HUB_PREFIX) and any(isinstance(f, str) for f in files):
             raise InputError(f"{listing.source} holds paths, and no files. Give a local copy.")
@@ -58,7 +57,9 @@ def write_parquet(entries: Iterable[Entry], path: Path, kind: Modality) -> None:
         fields["group"] = "group"
     if any(entry.side == "validation" for entry in entries):
         fields["split"] = "side"
-    columns = [(kind.name, FILE_TYPE), *((name, pa.string()) for name in fields)]
+    columns = {kind.name: FILE_TYPE} | dict.fromkeys(fields, pa.string())
+    if any(entry.labels is not None for entry in entries):
+        fields["label"], columns["label"] = "labels", pa.list_(pa.string())
     with pq.ParquetWriter(path, schema := pa.schema(columns, kind.hub_metadata)) as writer:
         for start in range(0, len(entries), 4 * ROWS_AT_ONCE):
             rows = [
@@ -128,7 +129,16 @@ def _as_table(url: str, whole: pa.Table) -> Table:
             return [by_number.get(number, "") for number in whole[at].to_pylist()]
         return _texts(whole[at])
 
-    return Table(url, whole.column_names, cells, lambda row: f"{url}, row {row}")
+    def lists(at: int) -> list[list[str] | None] | None:
+        if not isinstance(whole[at].type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            return None
+        own = about.get(whole.column_names[at], {})
+        names = (own[0] if isinstance(own, list) else own.get("feature", {})).get("names", ())
+        by_number, rows = {str(n): name for n, name in enumerate(names)}, whole[at].to_pylist()
+        texts = as_lists(rows)
+        return texts and [row and [by_number.get(each, each) for each in row] for row in texts]
+
+    return Table(url, whole.column_names, cells, lambda row: f"{url}, row {row}", lists=lists)
 
 
 def _texts(column: pa.ChunkedArray) -> list[str] | None:

@@ -38,6 +38,11 @@ def read_source(source: str, kind: Modality, rules: DataSettings = USUAL) -> Lis
     _read(listing := Listing(source, kind, rules))
     if not (entries := listing.entries):
         raise InputError(f"{source} holds no {kind.noun}s.{listing.losses()}")
+    if rules.multi_label and entries[0].labels is None:
+        raise InputError(
+            f"{source} is read as {listing.form}, where each {kind.noun} has one class."
+            " data.multi_label needs a list of files and their labels."
+        )
     told = {column_key(name): role for name, role in rules.columns.items()}
     reads_tags, tidy = told.get(column_key(TAG)) != "ignore", cache(tidy_name)
     for row, each in enumerate(entries):
@@ -91,7 +96,9 @@ def _read_folder(listing: Listing, root: str) -> None:
 
 def _hub_lists(listing: Listing, files: Mapping[str, File]) -> list[str]:
     """A table of that name which labels no files is only a note."""
-    is_list = lists.header_test_for(listing, lists.NEEDED)
+    is_list = lists.header_test_for(
+        listing, ["file"] if listing.rules.multi_label else lists.NEEDED
+    )
     return [
         path
         for path, file in files.items()

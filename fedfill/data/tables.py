@@ -34,6 +34,8 @@ class Table:
     where: Callable[[int], str]  # how messages refer to a row
     asides: list[str] = field(default_factory=list)  # where lines stand that are no rows
     separator: str = ""
+    # A column's cells if they are lists, of which a missing one is None.
+    lists: Callable[[int], Sequence[Sequence[str] | None] | None] = lambda at: None
 
 
 def text_of(file: File) -> str:
@@ -135,7 +137,20 @@ def _of_objects(url: str, objects: dict[str, Any]) -> Table:
             return None
         return ["" if value is None else _tidy(str(value)) for value in values]
 
-    return Table(url, header, cells, list(objects).__getitem__)
+    def lists(at: int) -> list[list[str] | None] | None:
+        values = [each.get(header[at]) for each in objects.values()]
+        if not any(isinstance(value, list) for value in values):
+            return None
+        return as_lists([v if v is None or isinstance(v, list) else [v] for v in values])
+
+    return Table(url, header, cells, list(objects).__getitem__, lists=lists)
+
+
+def as_lists(rows: Sequence[list[Any] | None]) -> list[list[str] | None] | None:
+    """None unless they hold only plain values."""
+    if not all(isinstance(value, str | int | float) for row in rows for value in row or ()):
+        return None
+    return [row and [_tidy(str(+v if isinstance(v, bool) else v)) for v in row] for row in rows]
 
 
 def _tidy(cell: str) -> str:

@@ -1,7 +1,7 @@
 """The data in a run's own process: that of simulated clients, and the test set."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
@@ -14,7 +14,9 @@ from fedfill.data.contradictions import CONTRADICTED, contradicted
 from fedfill.data.coverage import mended
 from fedfill.data.dataset import Dataset
 from fedfill.data.decoding import decode_entries
+from fedfill.data.entry import Entry
 from fedfill.data.holdings import ClientData, Held, Holdings
+from fedfill.data.labels import strata
 from fedfill.data.listing import Listing
 from fedfill.data.modality import Medium, Modality
 from fedfill.data.names import tidy_name
@@ -23,6 +25,7 @@ from fedfill.data.patients import refuse_lone_patients
 from fedfill.modalities.question.questions import ONE_CLASS, TEXT, as_samples
 from fedfill.modalities.sources import settled_listings
 from fedfill.settings import Settings
+from fedfill.settings.data import DataSettings
 
 MOVED = "were moved to the test data, which lacked their class"
 
@@ -94,8 +97,9 @@ def read_splits(settings: Settings, medium: Medium) -> tuple[ClassMap, Dataset, 
 
 def coordinator_data(settings: Settings, medium: Medium | None) -> RunData[Any]:
     """With real sites, the coordinator has the list of classes, and test data only if given."""
-    names = settings.data.classes
-    classes = ClassMap.from_labels(map(tidy_name, names), names) if medium else ONE_CLASS
+    classes = (
+        _class_map(map(tidy_name, settings.data.classes), settings.data) if medium else ONE_CLASS
+    )
     _, listing = _listings(settings, medium, None)
     if listing is None:
         return RunData(classes, {}, None, "sites", 0)
@@ -117,7 +121,7 @@ def _decoded(listing: Listing, classes: ClassMap, medium: Medium | None) -> Any:
         return as_samples(listing.entries)
     source, entries = listing.source, listing.entries
     data = decode_entries(source, entries, classes, medium, listing.rules.skip_unreadable)
-    if lost := sorted({entry.label for entry in entries} - {e.label for e in data.entries}):
+    if lost := sorted(_classes_in(entries) - _classes_in(data.entries)):
         raise InputError(
             f"No {medium.kind.noun} of {', '.join(lost[:20])} in {source} can be read. Mend them,"
             " or leave that class out with data.ignore."
@@ -157,16 +161,29 @@ def _splits(settings: Settings, medium: Medium | None) -> _Splits[Any]:
 
 
 def _choose_classes(listings: Sequence[Listing], left_out: Counter[str]) -> ClassMap:
-    """The listings lose the entries of any class that is not wanted."""
+    """The listings lose the entries of any class that is not wanted, or only that label."""
     first, data = listings[0], listings[0].rules
-    counts = Counter(sorted(entry.label for entry in first.entries if entry.side != "test"))
+    learnt = (entry for entry in first.entries if entry.side != "test")
+    counts = Counter(sorted(name for entry in learnt for name in entry.classes))
     dropped = counts.keys() - dict(counts.most_common(data.commonest_classes)).keys()
-    left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
-    for listing in listings:
-        listing.entries = [entry for entry in listing.entries if entry.label not in dropped]
+    if not data.multi_label:
+        left_out["are not of data.commonest_classes"] = sum(counts[label] for label in dropped)
+    for listing in listings if dropped else ():
+        if data.multi_label:
+            listing.entries = [e.with_labels({*e.classes} - dropped) for e in listing.entries]
+        else:
+            listing.entries = [entry for entry in listing.entries if entry.label not in dropped]
     # A listed class that only the test data has is one that no client holds.
-    unheld = {entry.label for each in listings for entry in each.entries} & first.declared
-    return ClassMap.from_labels((counts.keys() - dropped) | unheld, data.classes)
+    unheld = _classes_in(entry for each in listings for entry in each.entries) & first.declared
+    return _class_map((counts.keys() - dropped) | unheld, data)
+
+
+def _class_map(names: Iterable[str], data: DataSettings) -> ClassMap:
+    return ClassMap.from_labels(names, data.classes, multi_label=data.multi_label)
+
+
+def _classes_in(entries: Iterable[Entry]) -> set[str]:
+    return {name for entry in entries for name in entry.classes}
 
 
 def _deal(
@@ -174,9 +191,10 @@ def _deal(
 ) -> RunData[Held]:
     classes, train, test, left_out = splits.classes, splits.train, splits.test, splits.left_out
     unsampled = f"are excluded by {sampling.why}"
-    is_used = train.labels < sampling.classes(len(classes))
-    train, left_out[unsampled] = train[is_used], int((~is_used).sum())
-    shares = partition(train.labels, train.domains, settings.clients, settings.seed)
+    if (used := sampling.classes(len(classes))) < len(classes):
+        is_used = train.labels < used
+        train, left_out[unsampled] = train[is_used], int((~is_used).sum())
+    shares = partition(strata(train.labels), train.domains, settings.clients, settings.seed)
     left_out["are not of clients.classes_kept"] = len(train) - sum(map(len, shares.values()))
     fraction = settings.data.validation_fraction
     dealt = {name: ClientData.of(train[rows], fraction) for name, rows in shares.items()}

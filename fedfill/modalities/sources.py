@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fedfill.base.errors import InputError
 from fedfill.data import upper_folders
 from fedfill.data.columns import column_key
+from fedfill.data.label_sets import refuse_combinations
 from fedfill.data.listing import Listing
-from fedfill.data.lists import refuse_combinations
 from fedfill.data.modality import Modality
 from fedfill.data.names import refuse_twins
 from fedfill.data.patients import TAG
@@ -49,7 +49,7 @@ def settled_listings(
     if learnt and tested:
         learnt.keep_unscored()
         if kind != TEXT:
-            tested.spell_as({entry.label for entry in learnt.entries})
+            tested.spell_as({name for entry in learnt.entries for name in entry.classes})
     elif learnt and all(entry.side == "test" for entry in learnt.entries):
         learnt.keep_unscored()  # which refuses it
     return learnt, tested

@@ -30,9 +30,7 @@ def data_sheet(parts: Mapping[str, Sequence[Dataset]], classes: ClassMap) -> byt
     axes = figure.add_axes((0, 0, 1, 1), frame_on=False)
     for column, sets in enumerate(blocks.values()):
         for row, name in enumerate(names):
-            found = [
-                (d, r) for d in sets for r in np.flatnonzero(d.labels == classes.names.index(name))
-            ]
+            found = [(d, r) for d in sets for r, e in enumerate(d.entries) if name in e.classes]
             top, left = row * height, int(column * width)
             # Rows lie in the order of their digests, so these are as good as a random choice.
             for place, (data, at) in enumerate(found[:: max(1, len(found) // across)][:across]):

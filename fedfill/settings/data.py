@@ -8,6 +8,7 @@ from fedfill.settings.section import Fraction, Role, Section, Text
 
 KindName = Literal["image", "audio", "text"]
 UpperFolders = Literal["patients", "sites"]
+Uncertain = Literal["present", "absent", "skip"]
 ColumnRole = Literal["file", "label", "site", "patient", "split", "question", "answer", "ignore"]
 LEVELS = ("class", "site", "patient", "split", "any")
 
@@ -35,6 +36,16 @@ class Reading(Section):
     """Files to leave out, by patterns as in `.gitignore`. One with `!` keeps seeming masks."""
     columns: Annotated[dict[str, ColumnRole], Role.MAY_CHANGE | Role.LOCAL] = {}
     """What a table's columns are, as in `{finding: label, ward: site, batch: ignore}`."""
+    multi_label: bool = False
+    """Whether an image may have several labels, or none."""
+    uncertain: Annotated[Uncertain | None, Role.MAY_CHANGE | Role.LOCAL] = None
+    """Read -1 in a label's column as `present` or `absent`, or `skip` its row."""
+
+    @model_validator(mode="after")
+    def _is_uncertain_of_something(self) -> Self:
+        if self.uncertain and not self.multi_label:
+            raise ValueError("uncertain needs data.multi_label")
+        return self
 
 
 class DataSettings(Reading):

@@ -28,6 +28,7 @@ class Declaration:
     settles: Callable[[Settings], Mapping[str, Section]] = lambda settings: {}
     # Raises a ValueError with the reason, if it cannot do what the settings say.
     check: Callable[[Settings], None] = lambda settings: None
+    multi_label: bool = False  # whether it can learn from samples with several labels
     often_set: tuple[str, ...] = ()  # its settings that a new project's params.yaml spells out
     compared_with: tuple[str, ...] = ()  # recipes, if not the usual ones
 

@@ -54,12 +54,29 @@ class _Whole(Settings):
         for key in keys_with(Role.PROMISE):
             if value_of(self, key) not in (fields()[key].default, False) and not self.reads(key):
                 raise ValueError(f"{key} does not go with {base}")
+        if self.data.multi_label:
+            _check_multi_label(self, methods)
         for each in methods:
             each.check(self)
         implied = {each.builds_on for each in methods}
         # The one field that is derived, so that a stored run says what it was.
         vars(self)["method"] = "+".join(m.name for m in methods if m.name not in implied)
         return self
+
+
+def _check_multi_label(settings: Settings, methods: Iterable[Declaration]) -> None:
+    if unfit := [each.name for each in methods if not each.multi_label]:
+        reason = f"{unfit[0]}, which takes each sample to be of one class"
+    elif settings.generates:
+        reason = (
+            "a generator, as nobody could tell which other labels a drawn sample has. Use a recipe"
+            " that draws nothing, or set generator.model to null and give no gallery"
+        )
+    elif settings.privacy.protects:
+        reason = "an ε, whose noise and scores are made for one class in each sample"
+    else:
+        return
+    raise ValueError(f"data.multi_label does not go with {reason}")
 
 
 @cache

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 IMAGES, SPEECH = "images", "speech"
 MOST_PER_ROUND = 20
 FEW_GROUPS = 5  # a site with fewer patients or files may lose them all to the test split
+ON_SEVERAL_LABELS = (
+    "A file may have several labels, or none, so data.multi_label is set. Nothing is generated for"
+    " such data."
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,10 @@ def plan_for(data: DataSettings, endpoint: Endpoint | None) -> Plan:
     from fedfill.base.hardware import choose_device
 
     task, listings = _listed(data)
+    data = listings[0].rules
     entries = [entry for entry in listings[0].entries if entry.side != "test"]
+    if endpoint and data.multi_label:
+        raise InputError("--endpoint writes prompts, and nothing is drawn for several labels.")
     if endpoint and task == SPEECH:
         raise InputError("--endpoint writes prompts for images. Clips are spoken from class names.")
     groups: defaultdict[str, set[str]] = defaultdict(set)
@@ -51,12 +58,15 @@ def plan_for(data: DataSettings, endpoint: Endpoint | None) -> Plan:
     is_guess = not data.upper_folders and listings[0].has_upper_folders
     device = choose_device("auto").type
     generates = find_spec("piper") is not None if task == SPEECH else device != "cpu"
+    on_generating = _on_voices(generates) if task == SPEECH else _on_drawing(device, endpoint)
+    if data.multi_label:
+        generates, on_generating = False, ON_SEVERAL_LABELS
     remarks = (
         *(line for listing in listings for line in listing.account()),
         f"Found {len(entries):,} {'clips' if task == SPEECH else 'images'} of"
-        f" {len({entry.label for entry in entries}):,} classes.",
+        f" {len({name for entry in entries for name in entry.classes}):,} classes.",
         *_on_clients(sites, is_guess),
-        _on_voices(generates) if task == SPEECH else _on_drawing(device, endpoint),
+        on_generating,
     )
     per_round = max(1, min(sure, MOST_PER_ROUND))
     return Plan(task, sites, per_round, data, generates, endpoint, remarks, listings)
@@ -64,6 +74,7 @@ def plan_for(data: DataSettings, endpoint: Endpoint | None) -> Plan:
 
 def _listed(data: DataSettings) -> tuple[str, list["Listing"]]:
     """The task and the training and test data, by the same rules as in a run."""
+    from fedfill.data.label_sets import SeveralLabelsError
     from fedfill.data.modality import WrongKindError
     from fedfill.modalities.registry import AUDIO, IMAGE
     from fedfill.modalities.sources import settled_listings
@@ -72,6 +83,10 @@ def _listed(data: DataSettings) -> tuple[str, list["Listing"]]:
     for task, kind in ((IMAGES, IMAGE), (SPEECH, AUDIO)):
         try:
             return task, [each for each in settled_listings(data, kind, data.train) if each]
+        except SeveralLabelsError as error:
+            if "multi_label" in data.model_fields_set:
+                raise InputError(str(error)) from None
+            return _listed(data.model_copy(update={"multi_label": True}))
         except WrongKindError as error:
             complaints.append(str(error))
         except InputError as error:  # there is no params.yaml yet to give the answer in

@@ -43,4 +43,5 @@ METHOD = Declaration(
         ),
     },
     check=_check,
+    multi_label=True,
 )

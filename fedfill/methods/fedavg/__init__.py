@@ -39,4 +39,5 @@ METHOD = Declaration(
         "audio": lambda settings: settings.data.kind == "audio",
     },
     check=_check,
+    multi_label=True,
 )

@@ -52,5 +52,6 @@ METHOD = Declaration(
     reads=always("frozen"),
     settles=_settled,
     check=_check,
+    multi_label=True,
     compared_with=("best", "best-real"),
 )

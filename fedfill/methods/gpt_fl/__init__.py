@@ -28,6 +28,10 @@ def _wanted(settings: Settings) -> int:
 def _check(settings: Settings) -> None:
     if settings.section(WarmStartSettings).guarded:
         return  # it may come to nothing anyway
+    if settings.data.multi_label:
+        raise ValueError(
+            "data.multi_label does not go with gpt-fl, which learns from drawn samples"
+        )
     require_generator(settings, "gpt-fl")
     if not _wanted(settings):
         raise ValueError("gpt-fl needs warm_start.images above 0")
@@ -48,4 +52,5 @@ METHOD = Declaration(
     | {"warm_start": descends}
     | generation(writes, captioned, _wanted),
     check=_check,
+    multi_label=True,  # only as a base of `best`, and without a generator
 )
