@@ -1,5 +1,6 @@
 """The `fedfill pool` commands that change a pool or send it somewhere."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -10,6 +11,7 @@ import fedfill
 from fedfill.base.errors import InputError, bullets
 from fedfill.base.progress import console as diagnostics
 from fedfill_cli.frames import print_json, show_frame
+from fedfill_cli.inspecting import OfClass, OfClient, WithFlag
 from fedfill_cli.options import AsJson, Everything, Reason, RoundNumber, RunDir
 from fedfill_cli.terminal import printable, say
 
@@ -20,6 +22,7 @@ PRIVATE_PARTS = {
     "captions": "Captions, and text written from clients' data,",
     "names": "Paths and folder names",
 }
+FROM_WHEN = "That holds from the next round on: for a finished run, raise `rounds` and run again."
 
 GitUrl = Annotated[str | None, Option(metavar="URL", help="The history's own Git repository.")]
 
@@ -30,25 +33,57 @@ def ban(
     prompt: Annotated[
         str | None, Option(metavar="TEXT", help="A whole prompt, and all images drawn from it.")
     ] = None,
-    flag: Annotated[str | None, Option(metavar="NAME", help="All with this audit flag.")] = None,
+    label: OfClass = None,
+    client: OfClient = None,
+    flag: WithFlag = None,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Throw images or a prompt out, from the next round on."""
-    pool = fedfill.Pool(run)
-    flagged = pool.images(everything=True, flag=flag)["id"].tolist() if flag else []
-    record = pool.ban([*(images or ()), *flagged], prompt=prompt, reason=reason)
+    """Throw images or a prompt out, from the next round on. Filters choose as in `list`."""
+    pool, ids = fedfill.Pool(run), images or []
+    if label or client or flag:
+        listed = pool.images(label=label, client=client, flag=flag)
+        if listed.empty and not (ids or prompt):
+            raise InputError("Nothing to ban: `fedfill pool list` finds no such image.")
+        ids += listed["id"].tolist()
+    record = pool.ban(ids, prompt=prompt, reason=reason)
     if as_json:
-        print(record.model_dump_json(indent=1))
+        print_json({"id": record.id} | record.model_dump(mode="json"))
         return
-    count = len(record.images)
-    say(f"Banned {'the prompt and ' if prompt else ''}{count} image{'' if count == 1 else 's'}.")
-    say("That holds from the next round on. For a finished run, raise `rounds` and run it again.")
+    say(f"Banned {'the prompt and ' if prompt else ''}{_images(len(record.images))}. {FROM_WHEN}")
+    say(f"To undo it: fedfill pool lift {shlex.quote(run)} {record.id}")
 
 
 def bans(run: RunDir, as_json: AsJson = False) -> None:
-    """List the bans, each with the round in which it took effect."""
-    (print_json if as_json else show_frame)(fedfill.Pool(run).bans())
+    """List the bans with their reasons, and the rounds in which they took effect or were lifted."""
+    found = fedfill.Pool(run).bans()
+    if as_json:
+        print_json(found)
+        return
+    words = ["id", "made", "reason", "prompt", "lifted", "lift_reason"]
+    numbers = ["images", "covers", "since_round", "lifted_since_round"]
+    show_frame(found.assign(made=[at[:10] for at in found["made"]]), words + numbers, len(words))
+
+
+def lift(
+    run: RunDir,
+    ids: Annotated[list[str], Argument(metavar="ID...", help="Whole bans, or single images.")],
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Undo a ban: its images go back to the pool and to clients in the next round."""
+    pool = fedfill.Pool(run)
+    before = int(pool.images(everything=True)["banned"].sum())
+    record = pool.lift(ids, reason=reason)
+    if as_json:
+        print_json(record.model_dump(mode="json"))
+        return
+    left = int(pool.images(everything=True)["banned"].sum())
+    say(f"Lifted for {_images(before - left)}, which leaves {left:,} banned. {FROM_WHEN}")
+
+
+def _images(count: int) -> str:
+    return f"{count:,} image{'s' * (count != 1)}"
 
 
 def purge(

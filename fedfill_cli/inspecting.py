@@ -19,6 +19,9 @@ ImageId = Annotated[str, Argument(metavar="ID", help="An image's id, or the star
 Limit = Annotated[int | None, Option(min=1, help="At most this many. A table stops at 100.")]
 Scorer = Annotated[str | None, Option(metavar="MODEL", help="CLIP or SigLIP, if not scorer.model.")]
 Picture = Annotated[Path | None, Option(metavar="FILE", help="Save it here, as PNG or WAV.")]
+OfClass = Annotated[str | None, Option("--class", metavar="NAME", help="Of this class.")]
+OfClient = Annotated[str | None, Option(metavar="NAME", help="That this client trains on.")]
+WithFlag = Annotated[str | None, Option(metavar="NAME", help="In use, and with this audit flag.")]
 
 TABLE_ROWS = 100
 VERSION = re.compile(r"(?:(?P<run>.+)@)?(?:round-)?(?P<round>\d+)")
@@ -33,9 +36,9 @@ def list_images(
     run: RunDir,
     number: RoundNumber = None,
     everything: Everything = False,
-    label: Annotated[str | None, Option("--class", metavar="NAME", help="Of this class.")] = None,
-    client: Annotated[str | None, Option(metavar="NAME", help="Sent to this client.")] = None,
-    flag: Annotated[str | None, Option(metavar="NAME", help="With this audit flag.")] = None,
+    label: OfClass = None,
+    client: OfClient = None,
+    flag: WithFlag = None,
     limit: Limit = None,
     as_json: AsJson = False,
 ) -> None:
@@ -43,11 +46,14 @@ def list_images(
     pool = fedfill.Pool(run)
     found = pool.images(number, everything=everything, label=label, client=client, flag=flag)
     _show_images(found, limit, as_json)
+    whole = pool.images(number, everything=True, label=label, client=client, flag=flag)
+    if not as_json and (hidden := len(whole) - len(found)):
+        say(f"{hidden:,} more have left the pool; --all lists them too.")
 
 
 def search(
     run: RunDir,
-    text: Annotated[str, Argument(help="Words that must all be in the prompt or the class.")],
+    text: Annotated[str, Argument(help="Whole words, all in the prompt or the class.")],
     number: RoundNumber = None,
     everything: Everything = False,
     by_picture: Annotated[
@@ -63,9 +69,15 @@ def search(
     _show_images(found, limit, as_json)
 
 
-def show(run: RunDir, image: ImageId, out: Picture = None, as_json: AsJson = False) -> None:
+def show(
+    run: RunDir,
+    image: ImageId,
+    number: RoundNumber = None,
+    out: Picture = None,
+    as_json: AsJson = False,
+) -> None:
     """Show where an image came from and where it went."""
-    lineage = fedfill.Pool(run).show(image)
+    lineage = fedfill.Pool(run).show(image, number)
     if out:
         _save(out, lineage.content)
     print_json(lineage.facts) if as_json else say(repr(lineage))
@@ -124,13 +136,17 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Check labels, duplicates, quality and diversity."""
+    from fedfill.apps.inspection.flags import FLAGS
+
     found = fedfill.Pool(run).audit(number, real=real, scorer=scorer)
     if as_json:
         print_json(vars(found))
         return
     show_frame(found.by_class)
-    show_table(("measure", "value"), ((name, cell(value)) for name, value in found.summary.items()))
-    say("To see the flagged images: fedfill pool list RUN --all --flag wrong_label")
+    measures = ((name, cell(value)) for name, value in found.summary.items() if name not in FLAGS)
+    show_table(("measure", "value"), measures)
+    show_table(("flag", "means", "images"), ((f, FLAGS[f], found.summary[f]) for f in FLAGS), 2)
+    say("To see the flagged images: fedfill pool list RUN --flag wrong_label")
 
 
 def browse(
@@ -164,6 +180,7 @@ def _show_images(images: "pd.DataFrame", limit: int | None, as_json: bool) -> No
         print_json(images.iloc[:limit])
         return
     shown = images.iloc[: limit or TABLE_ROWS]
-    columns = ["id", "label", "prompt", "round", "clients", "reused", "left_in_round", "banned"]
-    show_frame(shown, columns + (["score"] if "score" in shown else []), left=3)
+    words = [name for name in ("id", "label", "finding", "prompt") if name in shown]
+    numbers = ["round", "clients", "reused", "left_in_round", "banned", "score"]
+    show_frame(shown, words + [name for name in numbers if name in shown], left=len(words))
     say(f"{len(shown):,} of {len(images):,} images.")

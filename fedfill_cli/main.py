@@ -74,6 +74,7 @@ for action in (
     inspecting.redraw,
     curating.ban,
     curating.bans,
+    curating.lift,
     curating.purge,
     curating.export,
     curating.push,

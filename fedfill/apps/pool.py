@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
-from fedfill.apps.curation.ban import ban, list_bans
+from fedfill.apps.curation.ban import ban, lift, list_bans
 from fedfill.apps.inspection import search
 from fedfill.apps.inspection.catalog import Catalog
 from fedfill.apps.inspection.difference import Difference
@@ -15,7 +15,7 @@ from fedfill.apps.inspection.export import Layout, export
 from fedfill.apps.inspection.lineage import Lineage
 from fedfill.apps.inspection.rounds import list_versions
 from fedfill.base.errors import InputError
-from fedfill.runs.pool.bans import Ban
+from fedfill.runs.pool.bans import Ban, Lift
 from fedfill.runs.run_folder import RunFolder
 from fedfill.settings.sharing import WITHHELD
 
@@ -60,7 +60,10 @@ class Pool:
         client: str | None = None,
         flag: str | None = None,
     ) -> pd.DataFrame:
-        """A row per image, with its provenance as of that round. Captions are in `show`."""
+        """A row per image, with its provenance as of that round. Captions are in `show`.
+
+        With a `client` or a `flag`, also those that left the pool and are still trained on.
+        """
         return self._read().images(
             round, everything=everything, label=label, client=client, flag=flag
         )
@@ -70,9 +73,9 @@ class Pool:
         catalog, ids = self._read(), _ids(images)
         return ContactSheet(catalog.samples(catalog.find(ids[:most])), len(ids))
 
-    def show(self, image: str) -> Lineage:
-        """One image: its `picture` and its `facts`."""
-        return Lineage.read(self._read(), image)
+    def show(self, image: str, round: int | None = None) -> Lineage:
+        """One image: its `picture`, and its `facts` as of that round."""
+        return Lineage.read(self._read(), image, round)
 
     def diff(
         self, before: int | None = None, after: int | None = None, *, other: "Pool | None" = None
@@ -144,6 +147,10 @@ class Pool:
     ) -> Ban:
         """From the next round on, take images out of the pool and the clients' sets."""
         return ban(self._read(), _ids(images), prompt, reason)
+
+    def lift(self, ids: pd.DataFrame | Iterable[str], *, reason: str = "") -> Lift:
+        """From the next round on, end these bans, or let these images out of theirs."""
+        return lift(self._read(), _ids(ids), reason)
 
     def bans(self) -> pd.DataFrame:
         """A row per ban. `since_round` is empty until it has taken effect."""

@@ -1,11 +1,11 @@
 """Synthetic images on their way to a client."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 
 from fedfill.engine.inbox import Delivery
-from fedfill.engine.run import Opened
+from fedfill.engine.run import Due, Opened
 from fedfill.runs.pool.bans import erased_images
 from fedfill.runs.pool.members import labelled_pixels
 from fedfill.runs.pool.samples import SampleKey
@@ -18,18 +18,27 @@ def pack(run: Opened, keys: Sequence[SampleKey]) -> Delivery:
     return Delivery(pixels=torch.from_numpy(pixels), labels=torch.from_numpy(labels), ids=ids)
 
 
-def delivered(run: Opened) -> dict[str, dict[int, list[SampleKey]]]:
-    """By client and round, the images that it was sent and may still use."""
+def delivered(run: Opened, returned: Collection[str] = ()) -> Due:
+    """The images that clients were sent and may still use, or may use again."""
     lives = run.ledger.advance(run.folder, run.folder.rounds_done()).lives
     erased = erased_images(run.folder)
-    due: dict[str, dict[int, list[SampleKey]]] = {}
+    due: Due = {}
     for manifest in run.folder.manifests():
         for client, ids in manifest.pool.delivered.items():
             keys = [
                 SampleKey(id=each, label=lives[each].label, round=lives[each].round)
                 for each in ids
-                if not lives[each].withdrawn and each not in erased
+                if (each in returned or not lives[each].withdrawn) and each not in erased
             ]
             if keys:
                 due.setdefault(client, {})[manifest.round] = keys
     return due
+
+
+def returning(run: Opened, returned: Collection[str]) -> Due:
+    """The deliveries that held any of these images, which clients deleted when they were banned."""
+    back = set(returned)
+    return {
+        client: {n: keys for n, keys in by_round.items() if any(key.id in back for key in keys)}
+        for client, by_round in delivered(run, back).items()
+    }

@@ -10,7 +10,7 @@ import numpy as np
 from fedfill.base import incidents
 from fedfill.base.hardware import release_threads
 from fedfill.base.seeds import derive_seed
-from fedfill.engine import noised_scores, validation
+from fedfill.engine import deliveries, noised_scores, validation
 from fedfill.engine.graph import Scheduler
 from fedfill.engine.method import Method, method_of
 from fedfill.engine.noised_scores import Rivals, Showing
@@ -51,13 +51,16 @@ def play(run: Run, number: int, scheduler: Scheduler) -> None:
 
 
 def open_round(run: Run, number: int, scheduler: Scheduler) -> Round:
-    """Apply new bans to the pool, and draw the cohort."""
+    """Apply new bans and lifts to the pool, and draw the cohort."""
     # By this a later run sees that the round was interrupted.
     run.folder.write(round_file(number, "scratch/begun"), b"")
     ledger = run.ledger.advance(run.folder, number - 1)
     rewind_to = run.start.pool_round if number == run.start.first_round else None
     stock = take_stock(run.folder, ledger, rewind_to)
     cohort = run.transport.gather(number)
+    if stock.returned:
+        run.transport.give_back(deliveries.returning(run, stock.returned))
+        cohort = run.transport.present()
     if not method_of(run.settings).needs_everyone(run, number):
         cohort = draw_cohort(cohort, run.settings, number)
     return Round(run, number, scheduler, cohort, stock)
@@ -116,6 +119,7 @@ def commit(r: Round, scores: Tallies, _all_else: None) -> None:
     curation = {
         "withdrawn": stock.newly_withdrawn,
         "restored": stock.restored,
+        "returned": stock.returned,
         "bans": stock.new_bans,
         "size": len(stock.pool) + len(draft.pool.added) - len(draft.pool.dropped),
     }

@@ -21,6 +21,7 @@ from fedfill.synthesis.backends import Backends
 from fedfill.training.classifier import Classifier
 
 Stacks = Sequence[Sequence[str]]  # groups of simulated clients that answer as one
+Due = dict[str, dict[int, list[SampleKey]]]  # synthetic images, by client and round of delivery
 
 
 class Transport(Protocol):
@@ -39,6 +40,10 @@ class Transport(Protocol):
         stacks: Stacks,
     ) -> Iterator[tuple[str, Reply]]:
         """A `shared` request is one that every client may read. Those that fail are named."""
+        ...
+
+    def give_back(self, due: Due) -> None:
+        """Send these again. A client that is away gets them when it is next gathered."""
         ...
 
     def present(self) -> list[str]:

@@ -40,6 +40,8 @@ def log_round(manifest: RoundRecord, settings: Settings) -> None:
     parts += [part for each in own for part in each.progress(manifest)]
     if withdrawn := manifest.pool.withdrawn:
         parts.append(f"{len(withdrawn)} withdrawn")
+    if returned := manifest.pool.returned:
+        parts.append(f"{len(returned)} returned")
     noun = MODALITIES[settings.data.kind].noun
     for line in (line for each in own for line in each.news(manifest, noun)):
         logger.info(line)

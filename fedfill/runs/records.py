@@ -50,8 +50,9 @@ class PoolChange(BaseModel):
     delivered: dict[str, list[str]] = {}  # by client
     dropped: list[str] = []  # for being beyond their class's cap
     withdrawn: list[str] = []  # from the pool and from clients, by a ban, a purge or a rewind
-    restored: list[str] = []  # by a rewind to a pool from which they had not yet been dropped
-    bans: list[str] = []  # those that took effect
+    restored: list[str] = []  # to the pool, by a rewind or by the lifting of a ban
+    returned: list[str] = Field([], exclude_if=lambda ids: not ids)  # no longer withdrawn
+    bans: list[str] = []  # those that took effect, and likewise their lifts
     size: int = 0
 
 

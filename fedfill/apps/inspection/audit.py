@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedfill.apps.inspection.catalog import Catalog, chunks
 from fedfill.apps.inspection.embeddings import Embeddings
-from fedfill.apps.inspection.flags import FLAGS, FLAGS_FILE, Flags
+from fedfill.apps.inspection.flags import FLAGS, FLAGS_FILE, SEEN, Flags
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
 from fedfill.base.own_code import MODEL_CODE_VARIABLE
@@ -84,8 +84,10 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
     }
     if catalog.round(number) == catalog.latest:
         found = {flag: images["id"][images[flag]].tolist() for flag in FLAGS}
+        by_id = images.set_index("id")
+        seen = {flag: by_id.loc[found[flag], SEEN[flag][0]].to_dict() for flag in SEEN}
         with suppress(PermissionError):
-            flags = Flags(run=catalog.record.id, round=catalog.latest, images=found)
+            flags = Flags(run=catalog.record.id, round=catalog.latest, images=found, seen=seen)
             catalog.folder.save(FLAGS_FILE, flags)
     return Audit(summary, _by_class(images, vectors), images)
 

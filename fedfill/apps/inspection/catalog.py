@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fedfill.apps.inspection.flags import flagged
 from fedfill.base.errors import InputError, require_known
-from fedfill.runs.pool.bans import erased_images, prompt_digest, read_bans
+from fedfill.runs.pool.bans import Bans, Drawn, erased_images, prompt_digest
 from fedfill.runs.pool.ledger import Ledger
 from fedfill.runs.pool.samples import SCHEMAS, Sample, SampleKey, read_samples, read_table
 from fedfill.runs.run_folder import RunFolder, pool_file
@@ -32,6 +32,7 @@ class Catalog:
         self._change = cache(lambda number: folder.manifest(number).pool)
         self._table = cache(lambda number: read_table(folder, number, self._listed))
         self._as_of = lru_cache(maxsize=4)(self._build)
+        self.drawn = cache(self._by_prompt)
 
     @classmethod
     def of(cls, run: str | Path) -> Self:
@@ -52,9 +53,14 @@ class Catalog:
         client: str | None = None,
         flag: str | None = None,
     ) -> pd.DataFrame:
-        """The pool after a round, or with `everything` all images drawn by then. Oldest first."""
+        """The pool after a round, or with `everything` all images drawn by then. Oldest first.
+
+        Clients train on what the cap has dropped, so a `client` or a `flag` finds that too.
+        """
         frame = self._as_of(self.round(number))
         keep = frame["in_pool"] | everything
+        if client is not None or flag is not None:
+            keep |= frame["withdrawn_in_round"].isna()
         if label is not None:
             require_known("class", label, self.record.classes.names)
             keep &= frame["label"] == label
@@ -62,23 +68,29 @@ class Catalog:
             require_known("client", client, list(self.folder.holdings()))
             keep &= frame["clients"].map(lambda holders: client in holders).astype(bool)
         if flag is not None:
-            keep &= frame["id"].isin(flagged(self.folder, flag))
+            frame = frame.assign(finding=frame["id"].map(flagged(self.folder, flag).get))
+            keep &= frame["finding"].notna()
         chosen = frame[keep].reset_index(drop=True)
-        return chosen.assign(banned=self._banned(chosen))
+        banned = set[str]().union(*self.covered(Bans.read(self.folder)).values())
+        return chosen.assign(banned=chosen["id"].isin(banned))  # today, whichever round it is of
 
-    def find(self, ids: Sequence[str]) -> pd.DataFrame:
+    def covered(self, bans: Bans) -> dict[str, set[str]]:
+        """By standing ban, the images that it keeps out."""
+        return bans.covered(self.drawn() if bans.prompts() else {})
+
+    def find(self, ids: Sequence[str], number: int | None = None) -> pd.DataFrame:
         """The images with these ids, in this order. The start of an id will do."""
-        frame = self.images(everything=True)
+        frame = self.images(number, everything=True)
         rows = pd.Index(frame["id"]).get_indexer(list(ids))
         for place in (rows < 0).nonzero()[0]:
-            rows[place] = self._by_start(frame, ids[place])
+            rows[place] = self._by_start(frame, ids[place], number)
         return frame.iloc[rows].reset_index(drop=True)
 
     def samples(self, frame: pd.DataFrame) -> list[Sample]:
         rows = frame[["id", "label", "round"]].to_dict("records")
         return read_samples(self.folder, (SampleKey(**row) for row in rows))
 
-    def _by_start(self, frame: pd.DataFrame, start: str) -> int:
+    def _by_start(self, frame: pd.DataFrame, start: str, number: int | None) -> int:
         matches = frame.index[frame["id"].str.startswith(start)] if start else []
         if len(matches) > 1:
             raise InputError(
@@ -90,7 +102,8 @@ class Catalog:
                 if start in self._erased
                 else "`fedfill pool list` has the ids."
             )
-            raise InputError(f"{self.folder.url} has no image {start}. {why}")
+            when = f" by round {number}" if number else ""
+            raise InputError(f"{self.folder.url} has no image {start}{when}. {why}")
         return matches[0]
 
     def _build(self, number: int) -> pd.DataFrame:
@@ -115,14 +128,13 @@ class Catalog:
             in_pool=lambda rows: rows["left_in_round"].isna(),
         )
 
-    def _banned(self, frame: pd.DataFrame) -> pd.Series:
-        """As of today, whichever round the frame is of."""
-        bans = read_bans(self.folder).values()
-        banned = frame["id"].isin([each for ban in bans for each in ban.images])
-        if digests := {ban.prompt_digest for ban in bans if ban.prompt_digest}:
-            for column in (frame["prompt"], frame["prompt_written"]):
-                banned |= column.isin([p for p in column.unique() if prompt_digest(p) in digests])
-        return banned
+    def _by_prompt(self) -> Drawn:
+        """As written, and as shortened for the generator."""
+        frame, drawn = self._as_of(self.latest), dict[str, set[str]]()
+        for form in ("prompt", "prompt_written"):
+            for each, prompt in zip(frame["id"].tolist(), frame[form].tolist(), strict=True):
+                drawn.setdefault(prompt_digest(prompt), set()).add(each)
+        return drawn
 
 
 def chunks(frame: pd.DataFrame) -> list[pd.DataFrame]:

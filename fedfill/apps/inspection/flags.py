@@ -9,11 +9,18 @@ from fedfill.runs.run_folder import INSPECTION_FOLDER, RunFolder
 
 FLAGS_FILE = f"{INSPECTION_FOLDER}/flags.json"
 FLAGS = {
-    "blank": "almost one colour",
-    "near_duplicate": "looks the same as an earlier image",
-    "clip_disagrees": "the scorer takes it for another class",
-    "model_disagrees": "the global model takes it for another class",
-    "wrong_label": "the scorer does, and the global model or its neighbours agree",
+    "wrong_label": "The scorer sees another class, and the model or similar images agree.",
+    "clip_disagrees": "The scorer sees another class.",
+    "model_disagrees": "The global model sees another class.",
+    "near_duplicate": "It looks the same as an earlier image.",
+    "blank": "It is almost one colour.",
+}
+# By flag, the column of an audit that says what was seen, and the words for one image.
+SEEN = {
+    "wrong_label": ("clip_label", "Likely a wrong label: it looks like {}."),
+    "clip_disagrees": ("clip_label", "The scorer sees {}."),
+    "model_disagrees": ("model_label", "The global model sees {}."),
+    "near_duplicate": ("duplicate_of", "It looks the same as {}."),
 }
 
 
@@ -22,6 +29,14 @@ class Flags(BaseModel):
     run: str = ""  # its id, as `dvc checkout` can put another run around inspection/
     round: int
     images: dict[str, list[str]]  # by flag
+    seen: dict[str, dict[str, str]] = {}  # by flag and image: the class, or the original's id
+
+    def finding(self, flag: str, image: str) -> str:
+        seen = self.seen.get(flag, {}).get(image)
+        return SEEN[flag][1].format(seen) if seen else FLAGS[flag]
+
+    def findings(self, image: str) -> dict[str, str]:
+        return {flag: self.finding(flag, image) for flag in FLAGS if image in self.images[flag]}
 
 
 def last_audit(folder: RunFolder) -> Flags | None:
@@ -29,8 +44,9 @@ def last_audit(folder: RunFolder) -> Flags | None:
     return audit if audit and audit.run in ("", folder.record().id) else None
 
 
-def flagged(folder: RunFolder, flag: str) -> list[str]:
+def flagged(folder: RunFolder, flag: str) -> dict[str, str]:
+    """By image, what was found."""
     require_known("audit flag", flag, FLAGS)
     if (audit := last_audit(folder)) is None:
         raise InputError("The pool has not been audited yet. Run `fedfill pool audit` first.")
-    return audit.images[flag]
+    return {image: audit.finding(flag, image) for image in audit.images[flag]}

@@ -1,5 +1,6 @@
 """Finding images by text."""
 
+import re
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -7,13 +8,23 @@ import pandas as pd
 if TYPE_CHECKING:
     from fedfill.apps.inspection.embeddings import Embeddings
 
+WORD = re.compile(r"[^\W_]+")
+ID_START = re.compile(r"[0-9a-f]{6,}")  # anything shorter would be found by chance
+
 
 def by_words(frame: pd.DataFrame, text: str) -> pd.DataFrame:
-    """The images whose id, class and prompt hold every word of the text, in any case."""
-    described = (frame["id"] + " " + frame["label"] + " " + frame["prompt_written"]).str.lower()
-    for word in text.lower().split():
-        described = described[described.str.contains(word, regex=False)]
-    return frame.loc[described.index].reset_index(drop=True)
+    """The images whose class and prompt hold every word of the text, or whose id starts with it."""
+    found = has_words(frame["label"] + " " + frame["prompt_written"], text)
+    if ID_START.fullmatch(start := text.strip().lower()):
+        found |= frame["id"].str.startswith(start)
+    return frame[found].reset_index(drop=True)
+
+
+def has_words(described: pd.Series, text: str) -> pd.Series:
+    """Whole ones, in any case and order."""
+    wanted = set(WORD.findall(text.casefold()))
+    hits = [each for each in described.unique() if wanted <= set(WORD.findall(each.casefold()))]
+    return described.isin(hits if wanted else [])
 
 
 def by_picture(frame: pd.DataFrame, text: str, embeddings: "Embeddings") -> pd.DataFrame:

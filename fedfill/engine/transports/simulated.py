@@ -9,7 +9,7 @@ from fedfill.data.holdings import ClientData, Holdings
 from fedfill.engine import deliveries
 from fedfill.engine.client import Client, ClientOp, Limits, Reply, Request
 from fedfill.engine.inbox import INBOX, delivery_file, keep
-from fedfill.engine.run import Loaded, Opened, Stacks
+from fedfill.engine.run import Due, Loaded, Opened, Stacks
 from fedfill.runs.privacy.budget import PrivacyBudget
 from fedfill.runs.run_folder import KEPT_FOLDER, RunFolder
 
@@ -37,6 +37,12 @@ class SimulatedClients:
         stacks: Stacks,
     ) -> Iterator[tuple[str, Reply]]:
         return answers(self._run, self._run.folder, number, op, requests, stacks)
+
+    def give_back(self, due: Due) -> None:
+        for client in due.keys() & set(self._names):
+            for number, keys in due[client].items():
+                inbox = self._run.folder.client(client) / INBOX
+                keep(inbox, number, deliveries.pack(self._run, keys))
 
     def present(self) -> list[str]:
         return self._names

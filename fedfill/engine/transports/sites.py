@@ -11,7 +11,7 @@ from fedfill.data.holdings import Holdings
 from fedfill.engine import deliveries
 from fedfill.engine.client import JOIN, RESTOCK, ClientOp, Reply, Request
 from fedfill.engine.payload import Empty, Payload
-from fedfill.engine.run import Opened, Stacks
+from fedfill.engine.run import Due, Opened, Stacks
 from fedfill.engine.sums.messages import Term
 from fedfill.engine.transports.claims import Claims
 from fedfill.engine.transports.protocol import (
@@ -22,6 +22,7 @@ from fedfill.engine.transports.protocol import (
     Enrolment,
     RunConfig,
 )
+from fedfill.runs.pool.samples import SampleKey
 from fedfill.settings.federation import SiteSettings
 from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peer, Peers
 from fedfill.storage.mailbox.protocol import digest_of, shared_payload
@@ -96,6 +97,10 @@ class Sites:
             if believed := self._claims.hold(self._run, name, op.name, reply):
                 yield name, believed
 
+    def give_back(self, due: Due) -> None:
+        for name in self.present():
+            self._deliver(name, due.get(name, {}))
+
     def quorum(self, of_all: bool = False) -> int:
         clients, known = self._run.settings.clients, len(self._known)
         return clients.quorum_of(known if of_all else min(known, clients.per_round))
@@ -164,12 +169,15 @@ class Sites:
     def _restock(self, name: str, received: dict[int, list[str]]) -> bool:
         """Send the images that it missed, and take back those of rounds that never counted."""
         due = deliveries.delivered(self._run).get(name, {})
-        for number in sorted(due.keys() | received.keys()):
-            keys = due.get(number, [])
-            if [key.id for key in keys] != received.get(number, []):
-                request = self._outgoing(number, RESTOCK, deliveries.pack(self._run, keys))
-                if not self._ask({name: request}, Empty):
-                    return False
+        due = {number: due.get(number, []) for number in sorted(due.keys() | received.keys())}
+        stale = {n: keys for n, keys in due.items() if [k.id for k in keys] != received.get(n, [])}
+        return self._deliver(name, stale)
+
+    def _deliver(self, name: str, by_round: Mapping[int, list[SampleKey]]) -> bool:
+        for number, keys in by_round.items():
+            request = self._outgoing(number, RESTOCK, deliveries.pack(self._run, keys))
+            if not self._ask({name: request}, Empty):
+                return False
         return True
 
     def _outgoing(

@@ -23,7 +23,7 @@ class Life:
 class Ledger:
     round: int = 0
     lives: dict[str, Life] = field(default_factory=dict)  # by id, oldest first
-    bans: dict[str, int] = field(default_factory=dict)  # by name, the round that it took effect
+    bans: dict[str, int] = field(default_factory=dict)  # and lifts: the round that each took effect
 
     def advance(self, folder: RunFolder, to: int) -> Self:
         while self.round < to:
@@ -41,6 +41,8 @@ class Ledger:
                 self.lives[each].holders[client] = self.round
         for each in change.restored:
             self.lives[each].left = None
+        for each in change.returned:
+            self.lives[each].withdrawn = None
         for each in (*change.dropped, *change.withdrawn):
             self.lives[each].left = self.lives[each].left or self.round
         for each in change.withdrawn:
