@@ -42,26 +42,29 @@ def serve(
 def promotions(run: RunDir, as_json: AsJson = False) -> None:
     """List a folder's scheduled runs, and what became of each one's model."""
     from fedfill.runs.run_folder import RunFolder
-    from fedfill.runs.stints import good_stints, read_stints
+    from fedfill.runs.stints import read_stints, standing_stint, what_stands
 
     stints = read_stints(RunFolder.existing(run))
-    standing = next((stint.number for stint in reversed(good_stints(stints))), None)
+    standing = standing_stint(stints)
     header = ("stint", "began", "rounds", "outcome", "reason")
     rows = [
         (each.number, f"{each.plan.made:%Y-%m-%d %H:%M}", each.rounds, each.outcome, each.reason)
         for each in stints
     ]
     if as_json:
-        print_json(
-            {"standing": standing, "stints": [dict(zip(header, r, strict=True)) for r in rows]}
-        )
+        listed = [dict(zip(header, row, strict=True)) for row in rows]
+        print_json({"standing": standing and standing.number, "stints": listed})
         return
     show_table(header, rows, left=len(header))
-    say(f"The model of stint {standing} stands." if standing else "No model has been promoted.")
+    say(what_stands(stints))
 
 
 def rollback(
     run: RunDir,
+    stint: Annotated[
+        int | None, Option(min=1, help="Whose model is meant. No other is then touched.")
+    ] = None,
+    undo: Annotated[bool, Option("--undo", help="Put a removed model back.")] = False,
     reason: Reason = "",
     params: Params = None,
     presets: Presets = None,
@@ -71,12 +74,12 @@ def rollback(
 
     The history is pushed if your own settings, not the run's, name a remote.
     """
-    from fedfill.apps.schedule.promotion import roll_back
+    from fedfill.apps.schedule import rollback
     from fedfill.runs.run_folder import RunFolder
 
     folder, own = RunFolder.existing(run), HistorySettings()
     if params or presets or assignments or DEFAULT_FILE.exists():
         own = resolve(presets or (), params, assignments or ()).history
-    say(f"The model of stint {roll_back(folder, reason, own).number} stands again.")
+    say((rollback.undo if undo else rollback.roll_back)(folder, stint, reason, own))
     if folder.settings().history.remote and not own.remote:
         say("Nothing was pushed, as your own settings name no remote. `fedfill pool push` does it.")

@@ -9,6 +9,7 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactUpdate
 
 from fedfill.engine.run import Run
+from fedfill.engine.stopping import reason_to_stop
 from fedfill.report import markdown
 from fedfill.runs.redaction import Redaction
 from fedfill.runs.stints import Verdict
@@ -29,11 +30,11 @@ class Artifacts:
             return
         run, first = self._run, self._run.start.first_round
         done, planned = (n - first + 1 for n in (run.folder.rounds_done(), run.settings.rounds))
-        self._put(
-            "progress", 100.0 if final else 100 * done / planned, f"{done} of {planned} rounds"
-        )
+        early = f". {reason_to_stop(run)}" if final and done < planned else ""
+        share = 100.0 if final else 100 * done / planned
+        self._put("progress", share, f"{done} of {planned} rounds{early}")
         if done and (final or time.monotonic() - self._refreshed >= REFRESH_SECONDS):
-            for key, text in markdown.of_run(run.folder, run.settings, first).items():
+            for key, text in markdown.of_run(run).items():
                 self._put(key, text)
             self._refreshed = time.monotonic()
 

@@ -1,9 +1,12 @@
 """What an operator may choose in the Prefect UI: numbers and names, never a path or an address."""
 
+import re
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedfill.base.errors import InputError
+from fedfill.engine.transports.sites import mailboxes
 from fedfill.settings import Settings, validate
 from fedfill.settings.federation import Metric
 from fedfill.settings.files import flatten, merge, nested
@@ -58,4 +61,20 @@ class Choices(BaseModel):
         values = settings.model_dump()
         for name, value in self.model_dump(exclude_unset=True).items():
             values = merge(values, nested(SETTING_OF[name], value))
-        return validate(values)
+        chosen = validate(values)
+        if (quorum := chosen.clients.quorum) != settings.clients.quorum and chosen.sites.exchange:
+            sites = len(mailboxes(chosen.sites.exchange, chosen.sites).discover())
+            if quorum and quorum > sites:  # it would wait for an hour
+                raise InputError(
+                    f"clients.quorum is {quorum}, but {sites} sites have ever started."
+                )
+        return chosen
+
+
+def in_the_forms_words(text: str) -> str:
+    for name, key in SETTING_OF.items():
+        if "." in key:  # a bare `rounds` is plain English
+            text = re.sub(
+                rf"`?\b{re.escape(key)}\b`?", f'"{Choices.model_fields[name].title}"', text
+            )
+    return text

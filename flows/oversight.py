@@ -1,10 +1,10 @@
-"""Keeping a run and Prefect's picture of it in step: cancellations, outages and dead flow runs."""
+"""Keeping a run and Prefect's picture of it in step: cancellations, pauses, outages and deaths."""
 
 import hashlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from functools import partial
@@ -16,7 +16,7 @@ from prefect import runtime, settings, tags
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, Pause
 from prefect.states import Cancelled, Crashed
 
 from fedfill.base import incidents
@@ -26,7 +26,7 @@ from fedfill.runs.run_folder import RunFolder
 from flows.connection import is_temporary
 
 LOOK_SECONDS = 2
-STOPPED = ["CANCELLING", "CANCELLED"]
+STOPPED = ["CANCELLING", "CANCELLED", "PAUSED"]
 UNDER_WAY = ["PENDING", "RUNNING", "CANCELLING"]
 
 
@@ -39,13 +39,17 @@ def tagged(folder: RunFolder) -> AbstractContextManager[Any]:
     return tags(tag_of(folder))
 
 
+def is_resumable(flow_run: FlowRun) -> bool:
+    return bool(flow_run.deployment_id and flow_run.state and flow_run.state.is_paused())
+
+
 def close_dead_runs(folder: RunFolder, but: UUID | None = None) -> list[FlowRun]:
     """Prefect shows a killed flow as running for ever. Call this with the folder's lock held."""
-    dead = _flow_runs(UNDER_WAY, tags={"all_": [tag_of(folder)]})
-    dead = [each for each in dead if each.id != but]
+    found = flow_runs([*UNDER_WAY, "PAUSED"], tags={"all_": [tag_of(folder)]})
+    dead = [each for each in found if each.id != but and not is_resumable(each)]
     with get_client(sync_client=True) as client:
         for each in dead:
-            asked = each.state and each.state.is_cancelling()
+            asked = each.state and (each.state.is_cancelling() or each.state.is_paused())
             ending = Cancelled if asked else Crashed
             client.set_flow_run_state(each.id, ending(message="Its process stopped."), force=True)
     return dead
@@ -53,29 +57,49 @@ def close_dead_runs(folder: RunFolder, but: UUID | None = None) -> list[FlowRun]
 
 @contextmanager
 def overseen(run: Run) -> Iterator[None]:
-    """Inside a flow: a cancellation of it, or of one of its rounds, raises CancelledRunError."""
+    """Inside a flow. What is asked of it, or of a round, raises CancelledRunError or Pause."""
     own, ended = UUID(runtime.flow_run.id), threading.Event()
     close_dead_runs(run.folder, but=own)
-    if not is_temporary():  # else nobody could cancel it there
-        watch = partial(copy_context().run, _watch, run, own, ended)
-        threading.Thread(target=watch, daemon=True).start()
+    if is_temporary():  # nobody could ask anything there
+        yield
+        return
+    earlier = {each.id for each in flow_runs(STOPPED, parent_flow_run_id={"any_": [own]})}
+    asked: list[FlowRun] = []
+
+    def is_stopped() -> bool:
+        """Rounds that stopped before a retry do not count."""
+        for key in ("id", "parent_flow_run_id"):
+            asked.extend(
+                e for e in flow_runs(STOPPED, **{key: {"any_": [own]}}) if e.id not in earlier
+            )
+        return bool(asked)
+
+    watch = partial(copy_context().run, _watch, run, is_stopped, ended)
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield
+        if not (asked or is_stopped()):
+            return
+    except Pause:
+        run.cancellation.set()
+        raise
     except (Exception, Abort):
         # Prefect refuses a cancelled flow's next step, perhaps before the watcher has looked.
-        if run.cancellation.is_set() or _cancelled(own):
-            raise CancelledRunError from None
-        raise
+        if not (asked or is_stopped()):
+            raise
     finally:
         ended.set()
+    if (state := asked[0].state) and state.is_paused():
+        raise Pause(state=state)
+    raise CancelledRunError
 
 
-def _watch(run: Run, own: UUID, ended: threading.Event) -> None:
+def _watch(run: Run, is_stopped: Callable[[], bool], ended: threading.Event) -> None:
     answered, down = time.monotonic(), False
     with settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}):
         while not ended.wait(LOOK_SECONDS):
             try:
-                if _cancelled(own):
+                if is_stopped():
                     run.cancellation.set()
                     return
             except httpx.HTTPError:
@@ -86,13 +110,7 @@ def _watch(run: Run, own: UUID, ended: threading.Event) -> None:
             answered, down = time.monotonic(), False
 
 
-def _cancelled(own: UUID) -> bool:
-    return any(
-        _flow_runs(STOPPED, **{key: {"any_": [own]}}) for key in ("id", "parent_flow_run_id")
-    )
-
-
-def _flow_runs(states: list[str], **criteria: Any) -> list[FlowRun]:
+def flow_runs(states: list[str], **criteria: Any) -> list[FlowRun]:
     wanted = FlowRunFilter.model_validate({"state": {"type": {"any_": states}}, **criteria})
     with get_client(sync_client=True) as client:
         return client.read_flow_runs(flow_run_filter=wanted)

@@ -21,7 +21,7 @@ SHEET_CLASSES = 60
 @flow(name="fedfill probe", persist_result=False)
 def probe_flow() -> Probed:
     run = in_hand()
-    return _probe().carry_out(open_round(run, 1, scheduler(run.settings)))
+    return _probe().carry_out(open_round(run, 1, scheduler(run)))
 
 
 def probe(settings: Settings, images: int, sheet: Path) -> Probed:

@@ -14,9 +14,10 @@ from fedfill.engine.graph import Scheduler, in_threads
 from fedfill.engine.rounds import play
 from fedfill.engine.run import Run
 from fedfill.engine.sharing_out import thread_count
+from fedfill.runs.redaction import Redaction
 from fedfill.settings import Settings
 from flows.connection import is_temporary
-from tasks.steps import as_task
+from tasks.steps import as_tasks
 
 _RUN: ContextVar[Run] = ContextVar("run")
 
@@ -25,7 +26,7 @@ _RUN: ContextVar[Run] = ContextVar("run")
 def round_flow(folder: str, number: int) -> State[None] | None:
     run = in_hand()
     try:
-        play(run, number, scheduler(run.settings))
+        play(run, number, scheduler(run))
     except CancelledRunError:
         return Cancelled()
     return None
@@ -46,11 +47,14 @@ def in_hand() -> Run:
     return _RUN.get()
 
 
-def scheduler(settings: Settings) -> Scheduler:
+def scheduler(run: Run) -> Scheduler:
     """Recording a task takes longer than training several tiny clients."""
+    settings = run.settings
     usual = settings.subflows or not is_temporary()
     recorded = usual if settings.tasks == "auto" else settings.tasks
-    return as_task if recorded else in_threads(thread_count(settings))
+    if not recorded:
+        return in_threads(thread_count(settings))
+    return as_tasks(Redaction.of(run.folder, settings.sharing).aliases)
 
 
 def task_runner(settings: Settings) -> TaskRunner[Any]:

@@ -1,21 +1,25 @@
 """The run flow, which holds the only loop over rounds."""
 
+import logging
 from typing import Any
 
-from prefect import State, flow
+from prefect import State, flow, get_run_logger
+from prefect.exceptions import Pause
 from prefect.states import Cancelled
 
 from fedfill.apps.curation.sharing import push_as_set
 from fedfill.base.cancellation import CancelledRunError
 from fedfill.engine.run import Run
-from fedfill.engine.stopping import stalled
+from fedfill.engine.stopping import reason_to_stop
 from fedfill.engine.summary import finish
 from fedfill.report.page import write_report
-from fedfill.report.progress_lines import log_round, log_start
+from fedfill.report.progress_lines import headline, log_round, log_start
 from flows.artifacts import Artifacts
 from flows.cluster import spread
-from flows.oversight import overseen, tagged
+from flows.oversight import close_dead_runs, overseen, tagged
 from flows.rounds import handing, in_hand, round_flow, scheduler, task_runner
+
+logger = logging.getLogger("fedfill")
 
 
 @flow(name="fedfill run")
@@ -34,17 +38,23 @@ def run_flow(folder: str) -> State[None] | None:
 def train(run: Run) -> None:
     """Inside a flow, take an open run to its last round, and export its model."""
     settings, folder, artifacts = run.settings, run.folder, Artifacts(run)
+    in_prefect = get_run_logger()
     log_start(folder, folder.rounds_done(), settings.rounds)
     subflow = round_flow.with_options(
         name=f"{settings.method} round", task_runner=task_runner(settings)
     )
-    while (number := folder.rounds_done() + 1) <= settings.rounds and not stalled(run):
+    while (number := folder.rounds_done() + 1) <= settings.rounds:
+        if reason := reason_to_stop(run):
+            for log in (logger, in_prefect):
+                log.info("Stopping after round %d of %d. %s", number - 1, settings.rounds, reason)
+            break
         artifacts.refresh()
         with handing(run):
             (subflow if settings.subflows else subflow.fn)(folder.url, number)
         run.cancellation.check()
-        log_round(folder.manifest(number), settings)
-    finish(run, scheduler(settings))
+        log_round(run, manifest := folder.manifest(number))
+        in_prefect.info(headline(run, manifest))
+    finish(run, scheduler(run))
     artifacts.refresh(final=True)
 
 
@@ -53,7 +63,11 @@ def execute(run: Run) -> dict[str, Any]:
     name = run.folder.name.replace("{", "{{").replace("}", "}}")
     runnable = run_flow.with_options(task_runner=task_runner(run.settings), flow_run_name=name)
     with tagged(run.folder), handing(run):
-        state = runnable(run.folder.url, return_state=True)
+        try:
+            state = runnable(run.folder.url, return_state=True)
+        except Pause:  # only a served run can be taken up again from the UI
+            close_dead_runs(run.folder)
+            raise CancelledRunError from None
     if state.is_cancelled():
         raise CancelledRunError
     state.result()

@@ -1,14 +1,15 @@
 """The flows behind the deployments."""
 
 import logging
+from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prefect import State, flow
 from prefect.states import Cancelled, Completed, Failed
 
 from fedfill.apps.curation.sharing import push_as_set
-from fedfill.apps.schedule import promotion
+from fedfill.apps.schedule import promotion, rollback
 from fedfill.apps.schedule.opening import open_stint
 from fedfill.base.cancellation import CancelledRunError
 from fedfill.base.errors import InputError
@@ -19,9 +20,10 @@ from fedfill.report.page import write_report
 from fedfill.runs.run_folder import RunFolder
 from fedfill.runs.stints import Stint
 from fedfill.settings import Settings
-from flows import artifacts
+from fedfill.settings.sharing import HistorySettings
+from flows import artifacts, standing
 from flows.cluster import spread
-from flows.forms import Choices
+from flows.forms import Choices, in_the_forms_words
 from flows.oversight import overseen
 from flows.rounds import scheduler
 from flows.run import train
@@ -50,9 +52,10 @@ def train_flow(choices: Choices) -> State[None]:
     try:
         settings = choices.applied_to(served.settings)
     except InputError as error:
-        return Failed(message=str(error))  # whole, as it names only settings
+        return Failed(message=in_the_forms_words(str(error)))  # whole, as it names only settings
     try:
         with open_stint(settings, served.folder.url) as (run, stint):
+            standing.label(stint)
             ending = _train_and_judge(run, stint)
             record_versions(run)
             push_as_set(run.folder, settings.history)
@@ -61,15 +64,36 @@ def train_flow(choices: Choices) -> State[None]:
         return _failed(error)
 
 
-@flow(name="fedfill roll back")
-def roll_back_flow(reason: str = "") -> State[None]:
-    """Put the previously promoted model back in place. The next run goes on from it."""
+@flow(name="fedfill roll back", flow_run_name="roll back stint {stint}")
+def roll_back_flow(stint: int, reason: str = "") -> State[None]:
+    """Put the previously promoted model back in place. The next run goes on from it.
+
+    Args:
+        stint: The number of the model to remove. If another stands by then, nothing is removed.
+        reason: For the record.
+    """
+    return _reverse(rollback.roll_back, stint, reason)
+
+
+@flow(name="fedfill undo rollback", flow_run_name="restore stint {stint}")
+def undo_flow(stint: int, reason: str = "") -> State[None]:
+    """Let a model that was rolled back stand again.
+
+    Args:
+        stint: The number of the model to put back.
+        reason: For the record.
+    """
+    return _reverse(rollback.undo, stint, reason)
+
+
+def _reverse(
+    act: Callable[[RunFolder, int, str, HistorySettings], str], stint: int, reason: str
+) -> State[None]:
     served = _served()
     try:
-        standing = promotion.roll_back(served.folder, reason, served.settings.history)
+        return Completed(message=act(served.folder, stint, reason, served.settings.history))
     except InputError as error:
         return _failed(error)
-    return Completed(message=f"The model of stint {standing.number} stands again.")
 
 
 def _served() -> Served:
@@ -81,21 +105,21 @@ def _train_and_judge(run: Run, stint: Stint) -> State[None]:
     try:
         with overseen(run), spread(run):
             train(run)
-            verdict = promotion.judge(run, stint, scheduler(run.settings))
+            verdict = promotion.judge(run, stint, scheduler(run))
     except CancelledRunError:
-        promotion.abandon(run.folder, stint, "It was cancelled in Prefect.")
+        promotion.abandon(run.folder, stint, standing.CANCELLED)
         return Cancelled(message="The standing model stays, and finished rounds are kept.")
     except UntrainedError as error:
         promotion.reject_untrained(run.folder, stint, str(error))
         return _failed(error)
+    promotion.enact(run.folder, stint, verdict)
     write_report(run.folder)
     artifacts.show_verdict(run, verdict)
-    message = f"Stint {stint.number} was {verdict.outcome}. {verdict.reason}"
-    return Completed(name=verdict.outcome.capitalize(), message=message)
+    return standing.ending(run.folder, replace(stint, verdict=verdict))
 
 
 def _failed(error: InputError) -> State[None]:
     logger.warning("%s\n%s", error, error.detail)
     # The lines after the first may name files, which Prefect must not store.
-    first, more, _ = str(error).partition("\n")
+    first, more, _ = in_the_forms_words(str(error)).partition("\n")
     return Failed(message=f"{first} The coordinator's log has the rest." if more else first)

@@ -25,7 +25,7 @@ class Service:
     def __init__(self, out, presets, assignments):
         self.served = Served(resolve(["demo", *presets], assignments=assignments), RunFolder(out))
         self.deployments = serving.register(self.served, out.parent.name, None)
-        self.train, self.roll_back = self.deployments
+        self.train, self.roll_back, self.undo = self.deployments
 
     def queue(self, deployment, **parameters):
         with get_client(sync_client=True) as client:

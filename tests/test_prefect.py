@@ -34,7 +34,9 @@ def test_each_round_is_a_subflow_whose_graph_has_flicks_edges(prefect_api, flick
         return found if len(found) == 20 else None
 
     tasks = eventually(all_tasks)
-    names = {task["id"]: task["name"].rsplit("-", 1)[0] for task in tasks}
+    labels = {task["id"]: task["name"].rsplit("-", 1)[0] for task in tasks}
+    names = {key: label.partition(" at ")[0] for key, label in labels.items()}
+    assert len({label for label in labels.values() if label.startswith("train at ")}) == 3
     edges = {
         (names[source["id"]], names[task["id"]])
         for task in tasks

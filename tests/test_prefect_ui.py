@@ -1,6 +1,7 @@
 """`fedfill serve` as an operator meets it: the Prefect UI, in real Chromium."""
 
 import io
+import re
 import subprocess
 from itertools import pairwise
 
@@ -77,7 +78,7 @@ def test_a_run_from_the_form_shows_its_graph_and_artifacts(operator):
 
     def edges():
         nodes = dict(operator.api.get(f"/flow_runs/{last['id']}/graph-v2").json()["nodes"])
-        step = {key: node["label"].rpartition("-")[0] for key, node in nodes.items()}
+        step = {k: re.sub(r"( at .*)?-\w+$", "", node["label"]) for k, node in nodes.items()}
         return {(step.get(p["id"]), step[k]) for k, node in nodes.items() for p in node["parents"]}
 
     chain = "broadcast train decide prompt retrieve generate compensate commit version"

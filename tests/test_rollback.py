@@ -65,3 +65,17 @@ def test_the_model_that_stands_again_verifies(colleagues, copy_of, fedfill, digi
     assert fedfill("rollback", run)[0] == 0
     assert (run / "promoted/model.safetensors").read_bytes() != second
     assert fedfill("verify", run)[0] == fedfill("evaluate", run, digits_file)[0] == 0
+
+
+def test_a_rollback_can_be_undone_and_made_again(colleagues, copy_of, fedfill):
+    run = copy_of(colleagues)
+    second = (standing := run / "promoted/model.safetensors").read_bytes()
+    assert "No model is rolled back" in fedfill("rollback", run, "--undo")[2]
+    assert "stint 2 stands" in fedfill("rollback", run, "--stint", 1)[2]
+    for _ in range(2):
+        assert "stint 1 stands again" in fedfill("rollback", run, "--stint", 2)[1]
+        assert standing.read_bytes() != second
+        assert "stint 2 stands again" in fedfill("rollback", run, "--undo", "--reason", "a slip")[1]
+        assert standing.read_bytes() == second
+    assert "Its rollback was undone. a slip" in fedfill("promotions", run)[1]
+    assert fedfill("verify", run)[0] == 0

@@ -151,7 +151,7 @@ def test_the_form_takes_no_path_and_a_failure_names_no_file(service, tmp_path):
     ending = served.run()
     assert (ending.is_failed(), "cannot be read" in ending.message) == (True, True)
     assert "doe" not in ending.message
-    assert "clients.quorum is 9" in served.run(quorum=9).message
+    assert '"Quorum" is 9, but "Sites per round" is 3' in served.run(quorum=9).message
     with pytest.raises(Exception, match="Additional properties"):
         served.run(model="/some/folder")
 

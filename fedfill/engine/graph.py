@@ -20,8 +20,15 @@ class Task(Protocol):
         ...
 
 
-# Starts a named job once the given tasks have ended. Nothing but their order passes through it.
-Scheduler = Callable[[str, Callable[[], None], Sequence[Any]], Task]
+@dataclass(frozen=True)
+class Job:
+    name: str
+    work: Callable[[], None]
+    clients: Sequence[str] = ()  # those that it calls
+
+
+# Starts a job once the given tasks have ended. Nothing but their order passes through it.
+Scheduler = Callable[[Job, Sequence[Any]], Task]
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,9 @@ class Graph:
         self._tasks: list[Task] = []
         self._awaited: set[int] = set()
 
-    def add(self, name: str, job: Callable[[], None], after: Sequence[Task]) -> Task:
+    def add(self, job: Job, after: Sequence[Task]) -> Task:
         self._awaited.update(map(id, after))
-        self._tasks.append(self._scheduler(name, job, after))
+        self._tasks.append(self._scheduler(job, after))
         return self._tasks[-1]
 
     def loose_ends(self) -> Handle[None]:
@@ -83,9 +90,9 @@ class _InThread:
 def in_threads(count: int) -> Scheduler:
     """Without any record of the tasks."""
 
-    def schedule(name: str, job: Callable[[], None], after: Sequence[Task]) -> Task:
+    def schedule(job: Job, after: Sequence[Task]) -> Task:
         def in_turn() -> None:
-            Handle(job, after).result()
+            Handle(job.work, after).result()
 
         return _InThread(_threads(count).submit(copy_context().run, in_turn))
 

@@ -17,7 +17,7 @@ from fedfill.base.hardware import ALL_THREADS, choose_device, in_turn, release_t
 from fedfill.base.seeds import derive_seed
 from fedfill.data.holdings import Holdings
 from fedfill.engine.client import AnyOp, ClientOp, Reply, Request, client_threads
-from fedfill.engine.graph import Graph, Handle, Scheduler, Task
+from fedfill.engine.graph import Graph, Handle, Job, Scheduler, Task
 from fedfill.engine.payload import Payload
 from fedfill.engine.run import Run, Stacks
 from fedfill.engine.sharing_out import share_out
@@ -135,7 +135,7 @@ class Round:
             with in_turn(self._device), self._timed(name, ALL_THREADS):
                 box.append(step(self, *(each.peek() for each in inputs)))
 
-        task = self.graph.add(name, job, [task for each in inputs for task in each.tasks])
+        task = self.graph.add(Job(name, job), [task for each in inputs for task in each.tasks])
         return Handle(lambda: box[0], [task])
 
     def ask(
@@ -260,7 +260,8 @@ class Round:
         by_client: dict[str, Task] = {}
         for some in share_out(self.run, clients, stacks):
             own = {id(task): task for n in some if after and (task := after.by_client.get(n))}
-            task = self.graph.add(op.name, partial(job, some), [*source.tasks, *own.values()])
+            before = [*source.tasks, *own.values()]
+            task = self.graph.add(Job(op.name, partial(job, some), some), before)
             by_client |= dict.fromkeys(some, task)
         return Handle(
             lambda: replies, [*{id(t): t for t in by_client.values()}.values()], by_client

@@ -12,11 +12,14 @@ def best_round(run: Run) -> int:
     return _standing(run)[0]
 
 
-def stalled(run: Run) -> bool:
+def reason_to_stop(run: Run) -> str | None:
+    """Why no further round should be played, however many were planned."""
     if (method := method_of(run.settings)).spent(run):
-        return True
-    patience = method.stopping(run).patience
-    return patience is not None and _standing(run)[1] >= patience
+        return f"{run.settings.method} has nothing left to do, or no budget for it."
+    patience, (best, misses) = method.stopping(run).patience, _standing(run)
+    if patience is None or misses < patience:
+        return None
+    return f"No later round beat round {best} on validation data, so its model is kept."
 
 
 def _standing(run: Run) -> tuple[int, int]:

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Sequence
 from fedfill.engine.generation.spending import spending_by_round
 from fedfill.engine.method import presentations
 from fedfill.engine.presentation import percent
+from fedfill.engine.run import Run
 from fedfill.report.chart import accuracy_chart, as_png
 from fedfill.report.contact_sheet import contact_sheet
-from fedfill.report.progress_lines import round_notes
+from fedfill.report.progress_lines import round_notes, tests_each_round
 from fedfill.runs.pool.bans import erased_images
 from fedfill.runs.pool.ledger import Ledger
 from fedfill.runs.records import RoundRecord
 from fedfill.runs.redaction import Redaction
 from fedfill.runs.run_folder import RunFolder
-from fedfill.runs.stints import Verdict
+from fedfill.runs.stints import Stint, Verdict, what_stands
 from fedfill.settings import Settings
 from fedfill.storage.store import Record
 
@@ -22,10 +23,12 @@ MOST_ROWS = 30
 SHEET_CLASSES = 12
 
 
-def of_run(folder: RunFolder, settings: Settings, first_round: int) -> dict[str, str]:
+def of_run(run: Run) -> dict[str, str]:
+    folder, settings, first_round = run.folder, run.settings, run.start.first_round
     redaction = Redaction.of(folder, settings.sharing)
     rounds = [_redacted(each, redaction) for each in folder.manifests()[first_round - 1 :]]
-    panels = {"accuracy": _accuracy(rounds), "costs": _costs(folder, settings, first_round)}
+    panels = {"accuracy": _accuracy(rounds, tests_each_round(run))}
+    panels["costs"] = _costs(folder, settings, first_round)
     for presentation in presentations(settings):
         for key, table in presentation.artifacts(rounds[-1], folder.record().classes.names).items():
             panels[key] = f"{table.caption}\n\n{_table(table.header, table.rows)}"
@@ -43,23 +46,33 @@ def promotion(verdict: Verdict, redaction: Redaction) -> str:
         (site, sum(own.seen), *(percent(each[site].accuracy) for each in verdict.tallies.values()))
         for site, own in sites.items()
     ]
-    table = _table(("site", "validation images", *verdict.tallies), rows)
+    models = [f"validation accuracy of the {name} model" for name in verdict.tallies]
+    table = _table(("site", "validation images", *models), rows)
     return f"**{verdict.outcome.capitalize()}.** {_text(verdict.reason)}\n\n{table}"
+
+
+def standing(stints: list[Stint], redaction: Redaction) -> str:
+    rows = [
+        (s.number, f"{s.plan.made:%Y-%m-%d %H:%M}", s.outcome, redaction.values(s.reason))
+        for s in reversed(stints[-MOST_ROWS:])
+    ]
+    table = _table(("stint", "began (UTC)", "outcome", "reason"), rows)
+    return f"**{what_stands(stints)}**\n\n{table}"
 
 
 def _redacted(record: Record, redaction: Redaction) -> Record:
     return record.model_validate(redaction.values(record.model_dump(mode="json")))
 
 
-def _accuracy(rounds: Sequence[RoundRecord]) -> str:
+def _accuracy(rounds: Sequence[RoundRecord], tested: bool) -> str:
     curves = {"validation": [each.validation_accuracy for each in rounds]}
-    if (tested := [each.accuracy for each in rounds]) != curves["validation"]:
-        curves["test"] = tested
+    if tested:
+        curves["test"] = [each.accuracy for each in rounds]
     curves = {name: curve for name, curve in curves.items() if set(curve) != {None}}
     chart = as_png(accuracy_chart(curves, "accuracy", rounds[0].round))
-    latest = [f"{name} {percent(curve[-1])}" for name, curve in curves.items()]
+    latest = [f"{name} accuracy {percent(curve[-1])}" for name, curve in curves.items()]
     rows = [(n, s, percent(r / s)) for n, (r, s) in rounds[-1].validation.items()][:MOST_ROWS]
-    table = _table(("site", "validation images", "accuracy"), rows) if rows else ""
+    table = _table(("site", "validation images", "validation accuracy"), rows) if rows else ""
     return (
         f"After round {rounds[-1].round}: {', '.join(latest)}.\n\n![accuracy]({chart})\n\n{table}"
     )

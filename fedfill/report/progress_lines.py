@@ -1,14 +1,14 @@
-"""A line per round. These go to an ordinary logger, which Prefect does not store."""
+"""What the log says of each round."""
 
 import logging
 
-from fedfill.engine.method import presentations
+from fedfill.engine.method import method_of, presentations
 from fedfill.engine.presentation import percent
+from fedfill.engine.run import Run
 from fedfill.modalities.registry import MODALITIES
 from fedfill.runs.pool.generation import Generated
 from fedfill.runs.records import RoundRecord
 from fedfill.runs.run_folder import RunFolder
-from fedfill.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -20,13 +20,25 @@ def log_start(folder: RunFolder, done: int, rounds: int) -> None:
         logger.info("Resuming %s after round %d.", folder.url, done)
 
 
-def log_round(manifest: RoundRecord, settings: Settings) -> None:
-    rounds, own = settings.rounds, presentations(settings)
-    parts = [
-        f"round {manifest.round:{len(str(rounds))}}/{rounds}",
-        f"accuracy {percent(manifest.accuracy):>6}",
-        f"{manifest.seconds:5.1f} s",
+def tests_each_round(run: Run) -> bool:
+    """If not, a manifest's accuracy is that on validation data."""
+    return run.data.test is not None and method_of(run.settings).serves_weights
+
+
+def headline(run: Run, manifest: RoundRecord) -> str:
+    """It names nobody, so Prefect may store it."""
+    rounds = run.settings.rounds
+    scores = {"test": manifest.accuracy if tests_each_round(run) else None}
+    scores["validation"] = manifest.validation_accuracy
+    said = [
+        f"{on} accuracy {percent(share):>6}" for on, share in scores.items() if share is not None
     ]
+    number = f"round {manifest.round:{len(str(rounds))}}/{rounds}"
+    return "  ".join([number, *(said or ["no score"]), f"{manifest.seconds:5.1f} s"])
+
+
+def log_round(run: Run, manifest: RoundRecord) -> None:
+    parts, own = [headline(run, manifest)], presentations(run.settings)
     details = Generated.model_validate(manifest.details)
     if "supply" in manifest.details:
         supply = details.supply
@@ -42,7 +54,7 @@ def log_round(manifest: RoundRecord, settings: Settings) -> None:
         parts.append(f"{len(withdrawn)} withdrawn")
     if returned := manifest.pool.returned:
         parts.append(f"{len(returned)} returned")
-    noun = MODALITIES[settings.data.kind].noun
+    noun = MODALITIES[run.settings.data.kind].noun
     for line in (line for each in own for line in each.news(manifest, noun)):
         logger.info(line)
     logger.info("  ".join(parts))

@@ -1,4 +1,4 @@
-"""stints/NNNN/: a scheduled run's plan, its verdict and any rollback. Each is written once."""
+"""stints/NNNN/: a scheduled run's plan, its verdict and its rollbacks. Each is written once."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,7 +12,6 @@ from fedfill.storage.store import Record
 from fedfill.training.tally import Tally
 
 PLAN_FILE = "plan.json"
-ROLLBACK_FILE = "rollback.json"
 
 
 class Dated(BaseModel):
@@ -35,7 +34,9 @@ class Verdict(Dated):
     settings: dict[str, Any] = {}
 
 
-class Rollback(Dated):
+class Reversal(Dated):
+    """A rollback, or the undoing of one."""
+
     reason: str
 
 
@@ -44,7 +45,7 @@ class Stint:
     number: int
     plan: Plan
     verdict: Verdict | None
-    rollback: Rollback | None
+    reversals: tuple[Reversal, ...] = ()  # each takes back the one before it
 
     @property
     def checkpoint(self) -> str:
@@ -53,14 +54,16 @@ class Stint:
 
     @property
     def outcome(self) -> str:
-        if self.rollback:
+        if len(self.reversals) % 2:
             return "rolled back"
         return self.verdict.outcome if self.verdict else "unfinished"
 
     @property
     def reason(self) -> str:
-        latest = self.rollback or self.verdict
-        return latest.reason if latest else ""
+        if not self.reversals:
+            return self.verdict.reason if self.verdict else ""
+        undone = "Its rollback was undone. " if self.outcome == "promoted" else ""
+        return f"{undone}{self.reversals[-1].reason}".strip()
 
     @property
     def rounds(self) -> str:
@@ -74,6 +77,13 @@ def stint_file(number: int, name: str) -> str:
     return f"{STINTS_FOLDER}/{number:04}/{name}"
 
 
+def reversal_file(number: int, earlier: int) -> str:
+    """For the stint's reversal that follows so many earlier ones."""
+    repeats, undoes = divmod(earlier, 2)
+    name = "undo" if undoes else "rollback"
+    return stint_file(number, f"{name}-{repeats + 1}.json" if repeats else f"{name}.json")
+
+
 def read_stints(folder: RunFolder) -> list[Stint]:
     present = set(folder.files(STINTS_FOLDER))
 
@@ -83,11 +93,30 @@ def read_stints(folder: RunFolder) -> list[Stint]:
     stints: list[Stint] = []
     while plan := optional(stint_file(number := len(stints) + 1, PLAN_FILE), Plan):
         verdict = optional(stint_file(number, VERDICT_FILE), Verdict)
-        rollback = optional(stint_file(number, ROLLBACK_FILE), Rollback)
-        stints.append(Stint(number, plan, verdict, rollback))
+        reversals: list[Reversal] = []
+        while reversal := optional(reversal_file(number, len(reversals)), Reversal):
+            reversals.append(reversal)
+        stints.append(Stint(number, plan, verdict, tuple(reversals)))
     return stints
 
 
 def good_stints(stints: list[Stint]) -> list[Stint]:
     """Oldest first. Each went on from the one before it, and the last holds the standing model."""
     return [stint for stint in stints if stint.outcome == "promoted"]
+
+
+def standing_stint(stints: list[Stint]) -> Stint | None:
+    return next(reversed(good_stints(stints)), None)
+
+
+def restorable_stints(stints: list[Stint]) -> list[Stint]:
+    """Those that were rolled back to the model that stands now. The latest rollback comes last."""
+    standing = standing_stint(stints)
+    removed = [each for each in stints if each.outcome == "rolled back"]
+    found = [each for each in removed if standing and each.plan.parent == standing.number]
+    return sorted(found, key=lambda each: each.reversals[-1].made)
+
+
+def what_stands(stints: list[Stint]) -> str:
+    standing = standing_stint(stints)
+    return f"The model of stint {standing.number} stands." if standing else "No model stands."

@@ -12,7 +12,7 @@ from fedfill.engine.promoted import publish_standing
 from fedfill.engine.run import Run, Start
 from fedfill.runs.records import RunRecord
 from fedfill.runs.run_folder import RUN_FILE, SETTINGS_FILE, RunFolder
-from fedfill.runs.stints import PLAN_FILE, Plan, Stint, good_stints, read_stints, stint_file
+from fedfill.runs.stints import PLAN_FILE, Plan, Stint, read_stints, standing_stint, stint_file
 from fedfill.settings import Settings
 from fedfill.settings.whole import base_of
 from fedfill.storage.lock import sole_writer
@@ -72,11 +72,11 @@ def _require_same_classes(folder: RunFolder, record: RunRecord) -> None:
 def _next_stint(folder: RunFolder) -> tuple[Stint, Stint | None]:
     """Also returns the stint of the standing model."""
     stints = read_stints(folder)
-    standing = next(reversed(good_stints(stints)), None)
+    standing = standing_stint(stints)
     parent = standing.number if standing else None
     if stints and not stints[-1].verdict:
         if stints[-1].plan.parent == parent:
             return stints[-1], standing
-        abandon(folder, stints[-1], "The model that it went on from was rolled back.")
+        abandon(folder, stints[-1], "The model that it went on from no longer stands.")
     plan = Plan(first_round=folder.rounds_done() + 1, parent=parent)
-    return Stint(len(stints) + 1, plan, None, None), standing
+    return Stint(len(stints) + 1, plan, None), standing

@@ -1,34 +1,16 @@
-"""Whether a stint's model replaces the standing one, and taking that back."""
+"""Whether a stint's model replaces the standing one."""
 
-from fedfill.apps.curation.sharing import push_as_set
-from fedfill.base.errors import InputError
 from fedfill.engine import validation
-from fedfill.engine.admission import make_ready
 from fedfill.engine.graph import Scheduler
 from fedfill.engine.method import served_by
 from fedfill.engine.promoted import copy_plug_ins, publish_standing
 from fedfill.engine.rounds import after_the_rounds
 from fedfill.engine.run import Run
 from fedfill.engine.stopping import best_round
-from fedfill.report.page import write_report
 from fedfill.runs.gate import CANDIDATE, STANDING, comparison, not_finite_at, objection
-from fedfill.runs.run_folder import (
-    MODEL_FOLDER,
-    VERDICT_FILE,
-    RunFolder,
-)
-from fedfill.runs.stints import (
-    ROLLBACK_FILE,
-    Rollback,
-    Stint,
-    Verdict,
-    good_stints,
-    read_stints,
-    stint_file,
-)
-from fedfill.runs.versions import checkpoint, keep_versions
-from fedfill.settings.sharing import HistorySettings
-from fedfill.storage.lock import sole_writer
+from fedfill.runs.run_folder import MODEL_FOLDER, VERDICT_FILE, RunFolder
+from fedfill.runs.stints import Stint, Verdict, stint_file
+from fedfill.runs.versions import checkpoint
 from fedfill.storage.message import Message
 from fedfill.training.aggregation import find_fault
 from fedfill.training.tally import site_metrics
@@ -37,7 +19,7 @@ NO_CHANGE = "No round changed the model."
 
 
 def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
-    """Have the clients score both models on what they hold back today, and act on the counts."""
+    """Have the clients score both models on what they hold back today. Nothing is written."""
     folder, number = run.folder, best_round(run)
     states = {CANDIDATE: checkpoint(folder, number)}
     if run.start.checkpoint:
@@ -56,7 +38,7 @@ def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
         fault = objection(tallies, rule, run.data.classes.names, needed, took_part)
     scored = {name: by_site for name, by_site in tallies.items() if not not_finite_at(by_site)}
     metrics = {name: site_metrics(by_site) for name, by_site in scored.items() if by_site}
-    verdict = Verdict(
+    return Verdict(
         outcome="rejected" if fault else "promoted",
         reason=fault or comparison(tallies, rule.metric),
         last_round=folder.rounds_done(),
@@ -65,12 +47,14 @@ def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
         tallies=scored,
         settings=run.settings.model_dump(mode="json"),
     )
-    if not fault:
-        folder.write(stint.checkpoint, states[CANDIDATE])
+
+
+def enact(folder: RunFolder, stint: Stint, verdict: Verdict) -> None:
+    if verdict.outcome == "promoted" and verdict.model_round:
+        folder.write(stint.checkpoint, checkpoint(folder, verdict.model_round))
         copy_plug_ins(folder / MODEL_FOLDER, folder / stint_file(stint.number, ""))
     folder.save(stint_file(stint.number, VERDICT_FILE), verdict)  # this is what promotes it
     publish_standing(folder)
-    return verdict
 
 
 def reject_untrained(folder: RunFolder, stint: Stint, why: str) -> None:
@@ -85,22 +69,3 @@ def abandon(folder: RunFolder, stint: Stint, reason: str) -> None:
     """Its finished rounds stay in the history."""
     verdict = Verdict(outcome="cancelled", reason=reason, last_round=folder.rounds_done())
     folder.save(stint_file(stint.number, VERDICT_FILE), verdict)
-
-
-def roll_back(folder: RunFolder, reason: str, own: HistorySettings) -> Stint:
-    """Put the model before the standing one back in its place, and return that one's stint.
-
-    Only this machine's `own` settings say where to push. The folder's may be a colleague's.
-    """
-    with sole_writer(folder):
-        make_ready(folder)
-        good = good_stints(read_stints(folder))
-        if len(good) < 2:
-            raise InputError(f"{folder.url} has no earlier promoted model to go back to.")
-        folder.save(stint_file(good[-1].number, ROLLBACK_FILE), Rollback(reason=reason))
-        publish_standing(folder)
-        if folder.finished():
-            write_report(folder)
-        keep_versions(folder, folder.settings().history)
-        push_as_set(folder, own)
-        return good[-2]
