@@ -6,7 +6,7 @@ PYTEST := .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reord
 QUICK := aggregation algorithms data docs flick_rules partition presets properties recipes rounds \
 	settings stopping structure training
 
-.PHONY: bench demo demo-sites test test-quick lint install pocket
+.PHONY: bench demo demo-sites test test-quick lint lock install pocket
 
 # DVC refuses a lock file that Git ignores, so Git tracks an empty one and overlooks changes to it.
 demo: install
@@ -39,13 +39,21 @@ lint: install
 
 # Retrains the demo's models, on Debian. It takes over an hour on two cores.
 pocket: install
-	.venv/bin/pip install --quiet --editable '.[pocket]'
+	.venv/bin/pip install --quiet --constraint requirements.lock --editable '.[pocket]'
 	cd pocket && ../.venv/bin/dvc repro
+
+# Takes the newest versions that pyproject.toml allows. Run the tests before you commit it.
+lock:
+	$(PYTHON) -m venv --clear .venv/lock
+	.venv/lock/bin/pip install --quiet '.[dev,pocket]'
+	echo '# The versions that are tested, written by `make lock`. Give it to pip as --constraint.' >requirements.lock
+	.venv/lock/bin/pip freeze --exclude fedfill >>requirements.lock
+	rm -rf .venv/lock
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv. PyTorch makes this take a few minutes."
-	.venv/bin/pip install --quiet --editable '.[dev]'
+	.venv/bin/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@

@@ -1,6 +1,7 @@
 """The command's entry point, and how failures end."""
 
 import sys
+from importlib.metadata import version
 
 import typer
 
@@ -111,6 +112,14 @@ def main() -> None:
             str(error), "Finished rounds are kept. The same command goes on from here."
         )
         sys.exit(SYSTEM_FAILURE)
+    except ModuleNotFoundError as error:
+        if not version("fedfill").endswith("+site"):
+            raise
+        terminal.complain(
+            f"This command needs {error.name}, which a site's install leaves out.",
+            "For the whole of fedfill, run `pip install .` in its repository.",
+        )
+        sys.exit(BAD_INPUT)
     except OSError as error:
         terminal.complain(str(error), "Once that is mended, the same command goes on from here.")
         sys.exit(SYSTEM_FAILURE)

@@ -70,7 +70,9 @@ def spread(run: Run) -> Iterator[None]:
     try:
         from prefect_dask.client import PrefectDaskClient
     except ImportError:
-        raise InputError("dask.address needs Dask: pip install 'fedfill[dask]'.") from None
+        raise InputError(
+            "dask.address needs Dask. In fedfill's repository: pip install '.[dask]'"
+        ) from None
     hosts.announce("The Dask scheduler", address)
     try:
         client = PrefectDaskClient(address, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -7,13 +7,13 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends git g++ \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml requirements.lock README.md LICENSE /src/
 COPY fedfill /src/fedfill
 COPY fedfill_cli /src/fedfill_cli
 COPY flows /src/flows
 COPY tasks /src/tasks
 COPY notebooks /src/notebooks
-RUN pip install --no-cache-dir /src && rm -rf /src
+RUN pip install --no-cache-dir --constraint /src/requirements.lock /src && rm -rf /src
 
 RUN useradd --create-home fedfill
 USER fedfill

@@ -148,22 +148,24 @@ def test_what_is_no_message_is_a_value_error(content):
         Message.from_bytes(content)
 
 
-def test_other_classes_or_another_version_are_refused_with_the_reason(
+def test_other_classes_or_another_protocol_are_refused_with_the_reason(
     consortium, train, digits, tmp_path, caplog
 ):
     renamed = [replace(entry, label=entry.label.title()) for entry in digits]
     consortium.site("chalk", write_folders(tmp_path / "titled", renamed))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(protocol, "VERSION", "0.0.1")
-        consortium.site("scan", consortium.data("scan", digits))
+        for name, spoken in (("scan", protocol.PROTOCOL - 1), ("ink", protocol.PROTOCOL + 1)):
+            patch.setattr(protocol, "PROTOCOL", spoken)
+            consortium.site(name, consortium.data(name, digits))
     with pytest.raises(InputError, match="0 sites are ready") as refusal:
         train(tmp_path / "run", *OVER_SITES, "sites.patience=1", recipe="fedavg")
     assert "chalk has classes that the run lacks" in str(refusal.value)
-    assert "scan is refused: it has fedfill 0.0.1" in str(refusal.value)
+    advice = [r"scan [^.]* so scan must upgrade", r"ink [^.]* so the coordinator must upgrade"]
+    assert all(re.search(each, str(refusal.value)) for each in advice)
     assert "Seven" not in str(refusal.value)
 
     def told_at_the_sites():
         return " ".join(r.getMessage() for r in caplog.records if r.name.endswith("listener"))
 
-    eventually(lambda: "Refused: scan has fedfill 0.0.1" in told_at_the_sites())
+    eventually(lambda: all(re.search(each, told_at_the_sites()) for each in advice))
     assert "Seven. Did you mean seven?" in told_at_the_sites()

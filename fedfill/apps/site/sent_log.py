@@ -28,8 +28,8 @@ class SentLog:
 
     def started(self, address: str) -> None:
         heartbeat = (
-            f"fedfill's version ({VERSION}), the time, a random id, the call in hand, about how"
-            " many samples it trains on, its ε, and whether it demands secure sums"
+            f"fedfill's version ({VERSION}) and protocol, the time, a random id, the call in hand,"
+            " about how many samples it trains on, its ε, and whether it demands secure sums"
         )
         self._add(f"started, writing to {address}", [f"every {HEARTBEAT_SECONDS} s: {heartbeat}"])
 

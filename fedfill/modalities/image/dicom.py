@@ -52,7 +52,7 @@ def _reading(content: bytes, **options: Any) -> Iterator[Any]:
     try:
         import pydicom
     except ImportError:
-        raise InputError("DICOM files need pydicom: pip install 'fedfill[dicom]'.") from None
+        raise InputError("DICOM files need pydicom: pip install pydicom") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # they quote tags
             scan = pydicom.dcmread(io.BytesIO(content), force=True, **options)

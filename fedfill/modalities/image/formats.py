@@ -38,6 +38,6 @@ def _heif() -> str:
     try:
         from pillow_heif import HeifImageFile
     except ImportError:
-        raise InputError("HEIC files need pillow-heif: pip install 'fedfill[heic]'.") from None
+        raise InputError("HEIC files need pillow-heif: pip install pillow-heif") from None
     Image.register_open("HEIF", HeifImageFile)
     return "HEIF"

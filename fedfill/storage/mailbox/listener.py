@@ -55,7 +55,10 @@ class Listener:
 
     def __post_init__(self) -> None:
         self._heartbeat = Heartbeat(
-            version=protocol.VERSION, process=secrets.token_hex(8), offer=self.offer
+            version=protocol.VERSION,
+            protocol=protocol.PROTOCOL,
+            process=secrets.token_hex(8),
+            offer=self.offer,
         )
         self._last_complaint = ""
         self._uncollected: tuple[float, list[str]] = time.monotonic(), []
@@ -137,6 +140,9 @@ class Listener:
         self.box.save(envelope(ANSWERS, call.id), answer)
 
     def _request(self, call: Call) -> Message:
+        if call.protocol != (own := self._heartbeat.protocol):  # it was made before an upgrade
+            advice = protocol.who_must_upgrade(self.box.name, own, call.protocol)
+            raise RefusalError("call", f"{self.box.name} {advice}.")
         place, key = self.box, payload(CALLS, call.id)
         if call.shared:
             place, key = self.shared, protocol.shared_payload(call.run, call.digest)

@@ -20,6 +20,7 @@ from fedfill.storage.mailbox.protocol import (
     MAX_ENVELOPE_BYTES,
     NAME_PATTERN,
     NOTICE_FILE,
+    PROTOCOL,
     VERSION,
     Answer,
     Call,
@@ -27,6 +28,7 @@ from fedfill.storage.mailbox.protocol import (
     digest_of,
     envelope,
     payload,
+    who_must_upgrade,
 )
 from fedfill.storage.store import MissingError, Store, TooLargeError
 
@@ -74,8 +76,9 @@ class Peer:
             self.heartbeat, self._heard = beat, self._box.clock() - age
         if self._box.clock() - self._heard > self._silence:
             return f"is down: no heartbeat for {self._silence:g} s"
-        if beat.version != VERSION:
-            reason = f"has fedfill {beat.version}, and the coordinator has {VERSION}"
+        if beat.protocol != PROTOCOL:
+            reason = who_must_upgrade(self.name, beat.protocol, PROTOCOL)
+            reason += f" (it has fedfill {beat.version}, and the coordinator {VERSION})"
             self._box.write(NOTICE_FILE, f"Refused: {self.name} {reason}.".encode())
             return f"is refused: it {reason}"
         if beat.busy_with and beat.busy_with == self._overdue:
@@ -86,6 +89,7 @@ class Peer:
     def calling(self, request: Outgoing) -> Iterator[Pending]:
         """However the block ends, the call is then withdrawn and its reply deleted."""
         call = Call(
+            protocol=PROTOCOL,
             id=f"{request.run}-{secrets.token_hex(8)}",
             round=request.round,
             operation=request.operation,

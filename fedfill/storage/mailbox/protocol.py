@@ -4,8 +4,9 @@ A call or an answer is an envelope, ID.json, with its tensors in ID.safetensors.
 sites lies in the exchange's shared folder instead. The coordinator deletes a call's files once it
 has the answer or gives up.
 
-Every release must keep the heartbeat's `version` and the notice readable: they are how peers of
-different versions learn that they differ.
+Releases work together if they share PROTOCOL. Raise it with any change to what a call, a reply or
+a heartbeat holds or means. Every release must keep the heartbeat and the notice readable: they are
+how peers learn which of them must upgrade.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from fedfill.base.errors import InputError
 
 VERSION = version("fedfill")
+PROTOCOL = 1
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 HEARTBEAT_SECONDS = 2
 MAX_ENVELOPE_BYTES = 4_000_000
@@ -30,6 +32,7 @@ ANSWERS = "answers"
 # These become parts of paths, at both ends.
 Token = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 CallId = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}-[0-9a-f]{16}$")]
+Protocol = Annotated[int, Field(ge=0, lt=10**6)]  # 0 stands for releases that state none
 
 # A peer's own error messages may name its files, so only one of these words leaves it.
 Cause = Literal["classes", "data", "model", "call", "size", "policy", "plain", "few", "failure"]
@@ -51,6 +54,7 @@ class Heartbeat(BaseModel):
     """A peer's heartbeat."""
 
     version: Annotated[str, Field(pattern=r"^[\w.+!-]{1,40}$")]
+    protocol: Protocol = 0
     process: str = ""  # another one after each restart
     time: FiniteFloat = 0
     busy_with: str | None = None
@@ -59,6 +63,7 @@ class Heartbeat(BaseModel):
 
 class Call(BaseModel):
     format: Literal[1] = 1
+    protocol: Protocol = 0
     id: CallId
     round: Annotated[int, Field(ge=0, lt=10**6)]
     operation: Annotated[str, Field(pattern=r"^[a-z_]{1,40}$")]
@@ -76,6 +81,11 @@ class Answer(BaseModel):
     call: CallId
     digest: Token | None = None  # of the reply beside this file
     refusal: Cause | None = None
+
+
+def who_must_upgrade(peer: str, own: int, coordinators: int) -> str:
+    older = peer if own < coordinators else "the coordinator"
+    return f"speaks protocol {own} and the coordinator {coordinators}, so {older} must upgrade"
 
 
 def require_name(name: str) -> str:
