@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from fedfill.apps.site.policy import SecurePolicy
+from fedfill.apps.site.state import SiteState
 from fedfill.secure import primitives, ring
 from fedfill.secure.objections import ObjectionError
 from fedfill.secure.partner import Member, Partner
@@ -26,6 +28,7 @@ class Session:
                 member,
                 Terms(
                     **{"question": QUESTION, "behind": (10,), "repeatable": member.repeatable}
+                    | {"lock": member.lock}
                     | terms.get(name, {})
                 ),
             )
@@ -43,9 +46,9 @@ class Session:
             self.partners[name].mask(vector)
         return {name: ring.unpack(ring.pack(vector)) for name, vector in vectors.items()}
 
-    def total(self, values):
+    def total(self, values, consents=()):
         masked, names = self.masked(values), sorted(values)
-        signatures = {name: self.partners[name].confirm(names) for name in names}
+        signatures = {name: self.partners[name].confirm(names, consents) for name in names}
         shares = {name: self.partners[name].reveal(signatures) for name in names}
         unmask(total := sum(masked.values()), self.roster, names, shares)
         return ring.decode(total)
@@ -168,8 +171,8 @@ def remembering(tmp_path):
     return sites
 
 
-def again(sites, **more):
-    return Session(sites, **more).total(dict.fromkeys(sites, (1,))).tolist()
+def again(sites, consents=(), **more):
+    return Session(sites, **more).total(dict.fromkeys(sites, (1,)), consents).tolist()
 
 
 def test_a_repeated_sum_needs_the_consent_of_whom_it_exposes(remembering):
@@ -179,6 +182,28 @@ def test_a_repeated_sum_needs_the_consent_of_whom_it_exposes(remembering):
     assert objection_to(lambda: again(remembering("abcd", "d"), data="new")) == ("repeat", "a")
     assert again(remembering("abc")) == [3]
     assert again(remembering("abce", "e")) == [4]
+
+
+def test_a_consent_speaks_for_a_site_that_has_left():
+    def sites(names, **agreeing):
+        return {n: SiteState(n).member(SecurePolicy(repeats=n in agreeing)) for n in names}
+
+    again(sites("abcd"))
+    assert SiteState("d").consents() == []
+    sites("cd", c=True, d=True)  # each starts once more
+    of_c, of_d = SiteState("c").consents(), SiteState("d").consents()
+    assert objection_to(again, sites("abc"), of_c) == ("repeat", "d")
+    assert again(sites("abc"), of_d) == again(sites("abc")) == [3]
+
+
+def test_a_consent_that_was_taken_back_opens_no_later_sum():
+    def sites(names):
+        return {name: SiteState(name).member(SecurePolicy()) for name in names}
+
+    SiteState("d").member(SecurePolicy(repeats=True))
+    assert (published := SiteState("d").consents())
+    again(sites("abcd"))
+    assert objection_to(again, sites("abc"), published) == ("repeat", "d")
 
 
 def test_a_site_that_is_in_every_sum_can_be_exposed_too(remembering):

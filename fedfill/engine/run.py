@@ -58,6 +58,10 @@ class Transport(Protocol):
         """The holdings that no manifest has yet."""
         ...
 
+    def consents(self) -> list[str]:
+        """To repeated sums, also of sites that are away or have left."""
+        ...
+
 
 @dataclass(frozen=True)
 class Start:

@@ -1,6 +1,6 @@
 """A site's side of one sum. Its seeds are only ever in memory, so a restart is a drop-out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cryptography.exceptions import InvalidTag
@@ -22,6 +22,7 @@ class Member:
     least_partners: int = 1
     repeatable: bool = True
     earlier: EarlierSums | None = None
+    lock: str | None = None  # while it is not repeatable
     sums: dict[str, "Partner"] = field(default_factory=dict)  # under way, by their operation
 
 
@@ -83,9 +84,12 @@ class Partner:
         _require(len(self._held) >= self.roster.threshold, "protocol")
         _require(self._name not in self.roster.let_down(self._held), "partners")
         counted = self.roster.counted[self._name]
-        data += "".join(str(int(count > 0)) for count in counted)
+        marks = [str(int(count > 0)) for count in counted]
+        # A class that it lacks may join the run. Earlier releases marked those too.
+        held = "".join(mark for mark, own in zip(marks, self.offer.behind, strict=True) if own)
+        data, older = f"{data} {held}", data + "".join(marks)
         guarded = None if self.offer.repeatable else self._earlier
-        if guarded and guarded.had_other_data(self.offer.question, data):
+        if guarded and guarded.had_other_data(self.offer.question, data, older):
             raise ObjectionError("repeat", [self._name])
         self._data, self._next = data, "mask"
         return counted
@@ -106,7 +110,7 @@ class Partner:
             self._earlier.note(self.offer.question, self._data)
         self._next = "confirm"
 
-    def confirm(self, survivors: Sequence[str]) -> str:
+    def confirm(self, survivors: Sequence[str], consents: Collection[str] = ()) -> str:
         """Sign the list of those whose vectors arrived, so that all are known to have the same."""
         self._begin("confirm")
         today = {name: offer.repeatable for name, offer in self.roster.offers.items()}
@@ -114,9 +118,10 @@ class Partner:
         _require(sorted(self._cohort) == list(survivors) and self._name in survivors, "protocol")
         _require(len(survivors) >= self.roster.threshold, "protocol")
         _require(not self.roster.let_down(survivors), "partners")
-        earlier, question = self._earlier, self.offer.question
-        if earlier and (exposed := earlier.exposed(question, self._cohort, today)):
-            raise ObjectionError("repeat", exposed)
+        if earlier := self._earlier:
+            earlier.take_consents(self.offer.question, consents)
+            if exposed := earlier.exposed(self.offer.question, self._cohort, today):
+                raise ObjectionError("repeat", exposed)
         self._next = "reveal"
         return primitives.sign(self._member.key, arrival(self.roster, survivors))
 
@@ -130,7 +135,8 @@ class Partner:
         )
         _require(confirmed >= self.roster.threshold, "protocol")
         if self._earlier:
-            self._earlier.note(self.offer.question, self._data, self._cohort)
+            locks = {n: lock for n in self._cohort if (lock := self.roster.offers[n].lock)}
+            self._earlier.note_opening(self.offer.question, self._cohort, locks)
         return {
             name: (both[SEED_BYTES:] if name in self._cohort else both[:SEED_BYTES]).hex()
             for name, both in self._held.items()

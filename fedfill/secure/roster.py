@@ -29,6 +29,7 @@ class Terms(BaseModel):
     least_count: Count = 1  # behind a part that has any of its samples, in all
     least_partners: Count = 1
     repeatable: bool = True  # whether the difference between two sums may show its term
+    lock: Key | None = None  # by which it can agree to that later; see `repeats`
     discreet: bool = False  # if others tell their own terms, it hides only among those that do not
     noise: Annotated[float, Field(ge=0, le=1e6)] = 0  # the deviation that the total must have
     colluders: Count = 0  # partners whose noise the coordinator may know

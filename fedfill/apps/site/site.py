@@ -83,6 +83,7 @@ class Site:
             samples=round(trained * len(self._own.entries)),
             secure_sums=policy.secure.required,
             epsilon=policy.privacy.max_weights_epsilon,
+            consents=self._state.consents(),
         )
         shared, limit = exchange / SHARED_FOLDER, policy.max_megabytes * 10**6
         return Listener(box, shared, self.respond, log.sending, card.model_dump(), limit)

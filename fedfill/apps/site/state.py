@@ -1,5 +1,6 @@
 """What a site must never forget, in one place for each user and name, wherever it is started."""
 
+import hmac
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from fedfill.apps.site.policy import SecurePolicy, SplitPolicy
 from fedfill.base.errors import InputError
 from fedfill.runs.privacy.budget import PrivacyBudget
 from fedfill.secure.partner import Member
-from fedfill.secure.repeats import EarlierSums
+from fedfill.secure.repeats import MOST_CONSENTS, EarlierSums, lock_of
 from fedfill.settings.section import Fraction, Key
 from fedfill.storage.store import Store
 
@@ -29,6 +30,7 @@ class Remembered(BaseModel):
     policy_assigned: bool = False  # whether that had any --set
     split: SplitPolicy | None = None  # from the first call on
     early_runs: dict[str, Fraction | None] = {}  # see `format_1`
+    consent_changes: int = 0  # how often secure.repeats has changed, from false
 
 
 class Identity(BaseModel):
@@ -65,8 +67,23 @@ class SiteState:
         return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret))
 
     def member(self, policy: SecurePolicy) -> Member:
+        """A consent that is taken back gets a new lock, so the old one opens no later sum."""
+        if (changes := self.remembered().consent_changes) % 2 != policy.repeats:
+            self.remember(consent_changes=(changes := changes + 1))
+        lock = None if policy.repeats else lock_of(self._consent(changes))
         earlier = EarlierSums(self.folder / SUMS_FOLDER)
-        return Member(self.key(), policy.partners, policy.least_partners, policy.repeats, earlier)
+        return Member(
+            self.key(), policy.partners, policy.least_partners, policy.repeats, earlier, lock
+        )
+
+    def consents(self) -> list[str]:
+        """While its policy allows repeated sums: what opens the locks from when it did not."""
+        changes = self.remembered().consent_changes
+        locked = range(0, changes, 2)[-MOST_CONSENTS:] if changes % 2 else ()
+        return [self._consent(each) for each in locked]
+
+    def _consent(self, changes: int) -> str:
+        return hmac.digest(self.key().private_bytes_raw(), b"consent %d" % changes, "sha256").hex()
 
     def shares(self, wanted: SplitPolicy) -> SplitPolicy:
         """Those that the site has once used hold for good."""

@@ -43,6 +43,7 @@ class TermWanted(Payload):
 
 class Arrivals(Step):
     survivors: list[str]
+    consents: list[Key] = []  # to repeated sums, which sites have published
 
 
 class Confirmations(Step):

@@ -152,7 +152,7 @@ class Summation(Generic[Reply]):
             return False
         confirmed = self._ask(
             messages.CONFIRM,
-            Arrivals(operation=name, survivors=survivors),
+            Arrivals(operation=name, survivors=survivors, consents=self._run.transport.consents()),
             lambda n, r: primitives.is_signed(
                 roster.offers[n].identity, statement, r.signature or ""
             ),
@@ -213,5 +213,6 @@ def _repeated(op: AnyOp, exposed: Sequence[str]) -> InputError:
         f"The sum of {op.reveals[0]} was stopped, and nothing was unmasked. It was made before over"
         f" other sites or data, and the difference would expose {', '.join(exposed)}.",
         detail="Run it with the same sites and data as before, or with privacy.weights_epsilon. Or"
-        " have each site that is named set secure.repeats to true in its policy, and take part.",
+        " have each site that is named set secure.repeats to true in its policy, and start once"
+        " more, even if it is leaving.",
     )

@@ -76,6 +76,7 @@ def offer(allowed: Mapping[str, AnyOp], client: Client, invitation: Invitation) 
         least_count=limits.least_count,
         least_partners=member.least_partners,
         repeatable=member.repeatable or has_epsilon or tells_it_anyway,
+        lock=member.lock,
         discreet=is_score and not limits.scores,
         noise=accounting.deviation(client.books, invitation.share) if summed.noised else 0,
         colluders=client.settings.privacy.colluders,
@@ -112,7 +113,8 @@ def noised_term(op: AnyOp, client: Client, wanted: TermWanted) -> Term:
 
 
 def confirm(client: Client, request: Arrivals) -> Confirmed:
-    return Confirmed(signature=_partner(client, request.operation).confirm(request.survivors))
+    partner = _partner(client, request.operation)
+    return Confirmed(signature=partner.confirm(request.survivors, request.consents))
 
 
 def reveal(client: Client, request: Confirmations) -> Shares:

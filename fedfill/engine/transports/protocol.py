@@ -17,9 +17,10 @@ from fedfill.engine.method import method_of
 from fedfill.engine.payload import Payload
 from fedfill.engine.run import Loaded
 from fedfill.runs.privacy.accounting import planned_rounds
+from fedfill.secure.repeats import MOST_CONSENTS
 from fedfill.settings.privacy import Epsilon
 from fedfill.settings.schema import Settings
-from fedfill.settings.section import Role, Section
+from fedfill.settings.section import Key, Role, Section
 from fedfill.settings.whole import keys_with, may_read, stack
 
 SITES_FOLDER = "sites"
@@ -82,6 +83,8 @@ class Card(Section):
     samples: Annotated[int, Field(ge=0, le=10**9)]  # about as many as it trains on
     secure_sums: bool  # whether it demands them
     epsilon: Epsilon | None
+    # To repeated sums. They stay in its mailbox when it has left.
+    consents: Annotated[list[Key], Field(max_length=MOST_CONSENTS)] = []
 
 
 class Enrolment(Payload):

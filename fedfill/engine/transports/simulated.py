@@ -54,6 +54,9 @@ class SimulatedClients:
         news, self._news = self._news, {}
         return news
 
+    def consents(self) -> list[str]:
+        return []
+
     def _restock(self) -> None:
         """Give them the images that a pulled or forked run came without."""
         for client, by_round in deliveries.delivered(run := self._run).items():

@@ -3,7 +3,9 @@
 import logging
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+
+from pydantic import ValidationError
 
 from fedfill.base import incidents
 from fedfill.base.errors import InputError, bullets
@@ -19,6 +21,7 @@ from fedfill.engine.transports.protocol import (
     SHARED_FOLDER,
     SILENCES,
     SITES_FOLDER,
+    Card,
     Enrolment,
     RunConfig,
 )
@@ -111,6 +114,13 @@ class Sites:
     def news(self) -> dict[str, Holdings]:
         news, self._news = self._news, {}
         return news
+
+    def consents(self) -> list[str]:
+        found: set[str] = set()
+        for beat in (peer.heartbeat for peer in self._peers.values() if peer.heartbeat):
+            with suppress(ValidationError):
+                found.update(Card.model_validate(beat.offer).consents)
+        return sorted(found)
 
     def _sweep(self, run: str) -> None:
         self._shared.remove(run)
