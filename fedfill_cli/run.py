@@ -109,6 +109,7 @@ def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = 
 
 def _show_results(results: Sequence["Result"], out: str) -> None:
     from fedfill.engine.presentation import percent
+    from fedfill.report.review import Review
 
     shares = ("accuracy", "mean_domain_accuracy", "balanced_accuracy", "auroc")
     show_table(
@@ -123,6 +124,6 @@ def _show_results(results: Sequence["Result"], out: str) -> None:
             for result in results
         ),
     )
-    for note in results[-1].findings() + results[-1].notes():
+    for note in Review(results[-1]).weak_spots() + results[-1].findings() + results[-1].notes():
         say(note)
     say(f"Report: {out.rstrip('/')}/report.html")

@@ -8,6 +8,7 @@ import numpy as np
 from fedfill.base import incidents
 from fedfill.data.dataset import Dataset
 from fedfill.engine import noised_scores, validation
+from fedfill.engine.mistakes import keep_mistakes
 from fedfill.engine.noised_scores import Rivals
 from fedfill.engine.round import Round
 from fedfill.engine.run import Run
@@ -65,7 +66,7 @@ def final_scores(
     by_client = {name: tally.counts for name, tally in validated.items()}
     held_back = {"validation_accuracy": share_right(by_client.values()), "by_client": by_client}
     if run.data.test is not None:
-        return _on_test_data(model, run.data.test) | {"scored_on": "test"} | held_back
+        return _on_test_data(run, model, run.data.test) | {"scored_on": "test"} | held_back
     validation.name_the_untested(run, tested)
     counts, classes = tested or validated, run.data.classes.names
     evidence = _evidence(model, counts, at_tests if tested else at_validation)
@@ -82,9 +83,10 @@ def final_scores(
     return scores | {"scored_on": scored_on, "rounds_scored_on": "validation"} | held_back
 
 
-def _on_test_data(model: Classifier, test: Dataset) -> dict[str, Any]:
+def _on_test_data(run: Run, model: Classifier, test: Dataset) -> dict[str, Any]:
     logits, classes = model.logits(test.pixels), model.blueprint.classes
     scores = metrics.evaluate_logits(logits, test, classes).model_dump()
+    keep_mistakes(run.folder, model, logits, test)
     domains = ((str(name), test.domains == name) for name in np.unique(test.domains))
     censuses = (
         (n, Census.of(model.objective, logits[own], test.labels[own])) for n, own in domains

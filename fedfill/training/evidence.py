@@ -1,6 +1,6 @@
 """What a review board asks of a model, from a census. This much of it is kept in summary.json."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -132,6 +132,12 @@ class Evidence(BaseModel):
         matrix = total.confusion[np.ix_(order, order)]
         cells = np.column_stack([*matrix.nonzero(), matrix[matrix > 0]]).tolist()
         return cls(pooled=pooled, by_domain=findings, confusion=cells)
+
+
+def lowest(counts: Mapping[str, tuple[int, int]]) -> str | None:
+    """Which has the lowest share right, if any has a mistake. Of equals, that with the most."""
+    flawed = {n: (right / seen, -seen, n) for n, (right, seen) in counts.items() if right < seen}
+    return min(flawed, key=flawed.__getitem__, default=None)
 
 
 def auroc(histograms: Array) -> float | None:
