@@ -1,6 +1,7 @@
 """Exported models and their plug-ins, of any kind that an installed method brings."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -11,7 +12,7 @@ from fedfill.base.errors import InputError
 from fedfill.base.own_code import MODEL_CODE_VARIABLE
 from fedfill.engine.method import installed
 from fedfill.engine.plug_ins import PlugIns
-from fedfill.runs.models import intact_weights, model_folder, save_model
+from fedfill.runs.models import intact_weights, model_folder, read_calibration, save_model
 from fedfill.runs.run_folder import (
     BLUEPRINT_FILE,
     PLUG_INS_FOLDER,
@@ -44,9 +45,10 @@ def load_model(path: str | Path, device: torch.device) -> Classifier:
     content = intact_weights(folder)
     network = blueprint.build(code=os.environ.get(MODEL_CODE_VARIABLE))
     try:
-        return Classifier.exported(blueprint, network, safetensors.torch.load(content), device)
+        model = Classifier.exported(blueprint, network, safetensors.torch.load(content), device)
     except (SafetensorError, RuntimeError) as error:
         raise folder.damaged(WEIGHTS_FILE, error) from None
+    return replace(model, calibration=read_calibration(folder))
 
 
 def export_model(classifier: Classifier, folder: Store) -> None:

@@ -19,7 +19,8 @@ def publish_standing(folder: RunFolder) -> None:
     for stint in good_stints(read_stints(folder))[-1:]:
         weights = served_by(folder.settings(), Message.read(folder, stint.checkpoint))
         promoted = folder / PROMOTED_FOLDER
-        save_like(folder / MODEL_FOLDER, weights, promoted)
+        calibration = stint.verdict.calibration if stint.verdict else None
+        save_like(folder / MODEL_FOLDER, weights, calibration, promoted)
         copy_plug_ins(folder / stint_file(stint.number, ""), promoted)
 
 

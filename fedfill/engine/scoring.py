@@ -47,7 +47,7 @@ def score_final_model(r: Round, model: Classifier) -> dict[str, Any]:
     """Only the part that the scores are to come from is asked for a census."""
     run, tested = r.run, {}
     plain = Models(models={SERVED: model.weights()})
-    detailed = plain.but(detailed=True)
+    detailed = plain.but(detailed=True, temperature=model.temperature)
     if validation.sites_test(run):
         tested = validation.gather(r, r.given(detailed), test=True).result()
     has_test = run.data.test is not None or any(each.of(SERVED) for each in tested.values())

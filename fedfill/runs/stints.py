@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from fedfill.runs.run_folder import CHECKPOINT_FILE, STINTS_FOLDER, VERDICT_FILE, RunFolder
 from fedfill.storage.store import Record
+from fedfill.training.calibration import Calibration
 from fedfill.training.tally import Tally
 
 PLAN_FILE = "plan.json"
@@ -32,6 +33,7 @@ class Verdict(Dated):
     metrics: dict[str, dict[str, float]] = {}  # of the candidate and the standing model
     tallies: dict[str, dict[str, Tally]] = {}  # likewise, then by site
     settings: dict[str, Any] = {}
+    calibration: Calibration | None = None  # the candidate's
 
 
 class Reversal(Dated):

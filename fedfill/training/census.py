@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedfill.data.labels import Labels, members
+from fedfill.training.calibration import sureness
 from fedfill.training.objectives import Objective
 from fedfill.training.tally import Tally
 
@@ -51,9 +52,8 @@ class Census:
         truth, said = members(labels, classes), members(objective.predict(outputs), classes)
         for place, (has, says) in enumerate(zip(truth.T, said.T, strict=True)):
             census.outcomes[place] = np.bincount(2 * has + says, minlength=4).reshape(2, 2)
-            census.scores[place] = _histograms(scores[:, place], has)
-        sure = scores[said] if census.exclusive else np.where(said, scores, 1 - scores).prod(1)
-        census.sureness[:] = _histograms(sure, (said == truth).all(1))
+            census.scores[place] = histograms(scores[:, place], has)
+        census.sureness[:] = histograms(sureness(objective, outputs), (said == truth).all(1))
         if census.confusion.size:
             np.add.at(census.confusion, (labels, said.argmax(1)), 1)
         return census
@@ -99,6 +99,6 @@ def _forms(tensors: Mapping[str, Tensor]) -> dict[str, object]:
     return {name: (each.shape, each.dtype) for name, each in tensors.items()}
 
 
-def _histograms(scores: NDArray[np.float64], holds: NDArray[np.bool_]) -> Array:
+def histograms(scores: NDArray[np.float64], holds: NDArray[np.bool_]) -> Array:
     places = np.searchsorted(EDGES, scores, side="right") + BINS * holds
     return np.bincount(places, minlength=2 * BINS).reshape(2, BINS)

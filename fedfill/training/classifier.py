@@ -18,6 +18,7 @@ from fedfill.settings.schema import Settings
 from fedfill.settings.speed import SpeedSettings
 from fedfill.training import acceleration
 from fedfill.training.blueprints import Blueprint
+from fedfill.training.calibration import Calibration
 from fedfill.training.freezing import Backbone, add_adapters, digest_of_backbone, freeze, head_name
 from fedfill.training.networks import head_of
 from fedfill.training.objectives import THRESHOLDS, AnyOfLabels, Objective, OneOfClasses
@@ -41,6 +42,7 @@ class Classifier:
     speed: SpeedSettings = field(default_factory=SpeedSettings)
     backbone: Backbone | None = None  # where part of the network is frozen
     caches: bool = False  # the features of that backbone, while it is as published
+    calibration: Calibration | None = None  # of these very weights
 
     @classmethod
     def initial(cls, blueprint: Blueprint, settings: Settings, device: torch.device) -> Self:
@@ -93,13 +95,18 @@ class Classifier:
             return AnyOfLabels(self.network.get_buffer(THRESHOLDS))
         return OneOfClasses()
 
+    @property
+    def temperature(self) -> float:
+        return self.calibration.temperature if self.calibration else 1
+
     def with_weights(self, weights: Weights, device: torch.device | None = None) -> "Classifier":
         """A copy that the caller may train."""
         network = copy.deepcopy(self.network, {id(each): each for each in self._frozen().values()})
         network.load_state_dict(weights)
         if device in (None, self.device):
-            return replace(self, network=network)
-        return replace(self, network=network.to(device), device=device or self.device)
+            return replace(self, network=network, calibration=None)
+        network, device = network.to(device), device or self.device
+        return replace(self, network=network, device=device, calibration=None)
 
     def weights(self) -> Weights:
         """Those that are not frozen."""
@@ -184,10 +191,10 @@ class Classifier:
         return self.apply(self.images(pixels, rows))
 
     def logits(self, pixels: AnyPixels) -> torch.Tensor:
-        """Logits in evaluation mode, on the CPU."""
+        """In evaluation mode, on the CPU, and calibrated if the model is."""
         if self._cache_key():
-            return functional.linear(self.features(pixels), **self.linear_head())
-        return self._logits(pixels)
+            return functional.linear(self.features(pixels), **self.linear_head()) / self.temperature
+        return self._logits(pixels) / self.temperature
 
     def _logits(self, pixels: AnyPixels) -> torch.Tensor:
         self.network.eval()

@@ -8,6 +8,7 @@ from fedfill.engine.rounds import after_the_rounds
 from fedfill.engine.run import Run
 from fedfill.engine.stopping import best_round
 from fedfill.runs.gate import CANDIDATE, STANDING, comparison, not_finite_at, objection
+from fedfill.runs.models import read_calibration
 from fedfill.runs.run_folder import MODEL_FOLDER, VERDICT_FILE, RunFolder
 from fedfill.runs.stints import Stint, Verdict, stint_file
 from fedfill.runs.versions import checkpoint
@@ -46,6 +47,7 @@ def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
         metrics=metrics,
         tallies=scored,
         settings=run.settings.model_dump(mode="json"),
+        calibration=read_calibration(folder / MODEL_FOLDER),
     )
 
 
