@@ -1,10 +1,12 @@
 """`fedfill predict` and `export-onnx`: using an exported model."""
 
 import json
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from fedfill.base.errors import InputError
 from fedfill_cli.model_options import Device, GlobalHead, ModelDir, PlugInName, SkipUnreadable, load
@@ -12,11 +14,24 @@ from fedfill_cli.options import AsJson
 from fedfill_cli.reading import ReadingAssignments, as_its_run_reads
 from fedfill_cli.terminal import say, show_table
 
+if TYPE_CHECKING:
+    from fedfill.apps.inference.declining import Declining
+    from fedfill.apps.inference.prediction import Prediction
+
 
 def predict(
     model_dir: ModelDir,
     paths: Annotated[list[str], Argument(help="Images or clips, or folders or CSV lists of them.")],
     as_json: AsJson = False,
+    to_csv: Annotated[bool, Option("--csv", help="Print CSV, with every class's score.")] = False,
+    unsure: Annotated[
+        int | None,
+        Option(metavar="PERCENT", help="Say so for about this share, of which it is least sure."),
+    ] = None,
+    none_of_these: Annotated[
+        int | None,
+        Option(metavar="PERCENT", help="Say so for strangers, and wrongly for about this share."),
+    ] = None,
     device: Device = "auto",
     plug_in: PlugInName = None,
     global_head: GlobalHead = False,
@@ -25,19 +40,46 @@ def predict(
 ) -> None:
     """Name the class of each file. A model with plug-ins chooses one for all of them together."""
     from fedfill.apps.inference import prediction
+    from fedfill.apps.inference.declining import Declining
+    from fedfill.report.spreadsheet import as_csv
 
+    if as_json and to_csv:
+        raise InputError("Give --json or --csv, not both.")
     model = load(model_dir, device, plug_in, global_head)
+    declining = Declining.at(model, unsure, none_of_these)
     with as_its_run_reads(model_dir, assignments or ()) as rules:
         predictions, head = prediction.predict(
-            model, paths, skip_unreadable, rules, insists=bool(assignments)
+            model, paths, skip_unreadable, rules, bool(assignments), declining
         )
+    facts = head.facts() if head else {}
     if as_json:
-        print(json.dumps([vars(p) | (head.facts() if head else {}) for p in predictions], indent=1))
-        return
-    rows = ((p.path, p.label, f"{p.scores[p.label]:.1%}") for p in predictions)
+        unasked = set() if declining else {"declined"}
+        found = [{k: v for k, v in vars(p).items() if k not in unasked} for p in predictions]
+        print(json.dumps([each | facts for each in found], indent=1))
+    elif to_csv:
+        rows = [{"path": p.path} | p.row() | facts for p in predictions]
+        sys.stdout.buffer.write(as_csv(rows[0], (row.values() for row in rows)))
+    else:
+        _show(predictions, declining)
+        calibration = None if head and head.plug_in else model.classifier.calibration
+        say(f"The scores are {calibration.in_words() if calibration else 'not calibrated'}.")
+        if head:
+            say(head.in_words())
+
+
+def _show(predictions: Sequence["Prediction"], declining: "Declining") -> None:
+    rows = (
+        (p.path, p.label or f"{p.declined} ({p.likeliest}?)", f"{p.scores[p.likeliest]:.1%}")
+        for p in predictions
+    )
     show_table(("path", "label", "probability"), rows, left=2)
-    if head:
-        say(head.in_words())
+    if declining:
+        say(f"It declines {sum(bool(p.declined) for p in predictions):,} of {len(predictions):,}.")
+    if cut := declining.unsure:
+        say(
+            f"It is unsure below {100 * cut.sureness:.4g}%. Above that, {cut.accuracy:.1%} of the"
+            " validation samples were right."
+        )
 
 
 def export_onnx(

@@ -30,3 +30,8 @@ def require_known(kind: str, name: str, valid: Collection[str]) -> None:
 def bullets(items: Sequence[str], most: int = 50) -> str:
     lines = [*items[:most], *([f"and {len(items) - most} more"] if len(items) > most else [])]
     return "".join(f"\n  - {line}" for line in lines)
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    """fedfill is on no index, so its name is of no use to pip."""
+    return InputError(f"{what} needs more packages. In fedfill's clone: pip install '.[{extra}]'")

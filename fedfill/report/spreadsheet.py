@@ -15,4 +15,4 @@ def as_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
     table = io.StringIO()
     cells = ([as_text(c) if isinstance(c, str) else c for c in row] for row in (header, *rows))
     csv.writer(table).writerows(cells)
-    return table.getvalue().encode()
+    return table.getvalue().encode(errors="backslashreplace")  # a file's name may not be UTF-8

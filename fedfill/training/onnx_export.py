@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedfill.base.errors import InputError
+from fedfill.base.errors import InputError, missing_extra
 from fedfill.training.blueprints import BLUEPRINTS
 from fedfill.training.classifier import Classifier
 
@@ -21,11 +21,12 @@ TOLERANCE = 1e-3
 class _Whole(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.network, self._blueprint = classifier.network, classifier.blueprint
+        self.network, self._classifier = classifier.network, classifier
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         images = pixels.permute(0, 3, 1, 2).float() / 255
-        return self.network(self._blueprint.normalise(images)).softmax(1)
+        outputs = self.network(self._classifier.blueprint.normalise(images))
+        return self._classifier.objective.probabilities(outputs / self._classifier.temperature)
 
 
 def to_onnx(classifier: Classifier) -> bytes:
@@ -34,7 +35,7 @@ def to_onnx(classifier: Classifier) -> bytes:
         import onnxruntime
         import onnxscript  # noqa: F401  (torch imports it only once it is under way)
     except ImportError:
-        raise InputError("Exporting needs more packages: pip install 'fedfill[onnx]'.") from None
+        raise missing_extra("Exporting to ONNX", "onnx") from None
     blueprint = classifier.blueprint
     if not isinstance(blueprint, BLUEPRINTS):
         raise InputError(f"A model of the kind {blueprint.kind} cannot be exported to ONNX.")
@@ -52,13 +53,16 @@ def to_onnx(classifier: Classifier) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"{blueprint.architecture} cannot be exported.", str(error)) from None
     assert program
-    program.model.metadata_props["fedfill"] = blueprint.model_dump_json()
+    calibration = classifier.calibration and classifier.calibration.model_dump(mode="json")
+    about = blueprint.model_dump(mode="json") | {"calibration": calibration}
+    program.model.metadata_props["fedfill"] = json.dumps(about, ensure_ascii=False)
     classes = json.dumps(blueprint.classes, ensure_ascii=False)
     program.model.metadata_props["classes"] = classes
     program.model.graph.outputs[0].doc_string = f"The probability of each of {classes}"
     content = program.model_proto.SerializeToString()
     (scores,) = onnxruntime.InferenceSession(content).run(None, {INPUT: pixels})
-    if not np.allclose(scores, classifier.logits(pixels).softmax(1), atol=TOLERANCE):
+    expected = classifier.objective.probabilities(classifier.logits(pixels))
+    if not np.allclose(scores, expected, atol=TOLERANCE):
         raise InputError(
             f"As ONNX, {blueprint.architecture} gives other scores. Nothing was written."
         )

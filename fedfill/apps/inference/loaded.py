@@ -53,4 +53,6 @@ class LoadedModel:
         if not self.store:
             return begun, None
         name = self.plug_in or self.store.best_for(begun)
-        return self.store.logits(name, begun), HeadUsed(name)
+        # A plug-in is not the head that was calibrated.
+        temperature = 1 if name else self.classifier.temperature
+        return self.store.logits(name, begun) / temperature, HeadUsed(name)

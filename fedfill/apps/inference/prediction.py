@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fedfill.apps.inference.declining import NEVER, Declining, Reason
 from fedfill.apps.inference.loaded import HeadUsed, LoadedModel
 from fedfill.apps.inference.reading import account_for
 from fedfill.base.errors import InputError, bullets
@@ -21,7 +22,7 @@ from fedfill.data.listing import USUAL, Listing
 from fedfill.data.modality import UnknownRangeError
 from fedfill.settings.data import DataSettings
 from fedfill.storage.s3 import PREFIX
-from fedfill.training.classifier import EVALUATION_BATCH
+from fedfill.training.classifier import EVALUATION_BATCH, Classifier
 from fedfill.training.tally import NotFiniteError
 
 logger = logging.getLogger(__name__)
@@ -30,8 +31,19 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Prediction:
     path: str
-    label: str
+    label: str | None  # None if the model declines to answer
     scores: dict[str, float]
+    declined: Reason | None = None
+
+    @property
+    def likeliest(self) -> str:
+        return max(self.scores, key=self.scores.__getitem__)
+
+    def row(self) -> dict[str, object]:
+        """For a table. No class can take the name of another column."""
+        probability = self.scores[self.label] if self.label else None
+        answer = {"label": self.label, "probability": probability, "declined": self.declined}
+        return answer | {f"score: {name}": score for name, score in self.scores.items()}
 
 
 def predict(
@@ -40,8 +52,9 @@ def predict(
     skip_unreadable: bool = False,
     rules: DataSettings = USUAL,
     insists: bool = False,
+    declining: Declining = NEVER,
 ) -> tuple[list[Prediction], HeadUsed | None]:
-    classes, medium = model.classifier.blueprint.classes, model.classifier.blueprint.medium
+    medium = model.classifier.blueprint.medium
     listings = [Listing(locate(str(path)), medium.kind, rules) for path in paths]
     files = [file for listing in listings for file in _files_at(listing)]
     account_for(listings, insists)
@@ -67,16 +80,31 @@ def predict(
     if unreadable:
         logger.warning("%s and are skipped:%s", problem, bullets(unreadable))
     logits, head = model.finish(torch.cat(begun))
-    if spoilt := list(compress(read, ~logits.isfinite().all(1))):
+    return answers(model.classifier, read, logits, declining), head
+
+
+def answers(
+    classifier: Classifier, names: Sequence[str], logits: torch.Tensor, declining: Declining
+) -> list[Prediction]:
+    blueprint, objective = classifier.blueprint, classifier.objective
+    if spoilt := list(compress(names, ~logits.isfinite().all(1))):
         raise NotFiniteError(
-            f"The model's outputs are not finite for {len(spoilt):,} of {len(read):,}"
-            f" {medium.kind.noun}s, so it gives no answer. Its training may have diverged:"
-            + bullets(spoilt, most=10)
+            f"The model's outputs are not finite for {len(spoilt):,} of {len(names):,}"
+            f" {blueprint.medium.kind.noun}s, so it gives no answer. Its training may have"
+            " diverged:" + bullets(spoilt, most=10)
         )
+    classes, reasons = blueprint.classes, declining.reasons(objective, logits)
     return [
-        Prediction(file, classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True)))
-        for file, row in zip(read, logits.double().softmax(1), strict=True)
-    ], head
+        Prediction(
+            name,
+            None if reason else classes[row.argmax()],
+            dict(zip(classes, row.tolist(), strict=True)),
+            reason,
+        )
+        for name, row, reason in zip(
+            names, objective.probabilities(logits.double()), reasons, strict=True
+        )
+    ]
 
 
 def _files_at(listing: Listing) -> list[File]:
