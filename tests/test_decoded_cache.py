@@ -3,9 +3,12 @@
 import hashlib
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
+from fedfill import InputError
 from fedfill.data import disk_cache
 from tests.helpers import as_options, snapshot
 from tests.test_sides import PLAIN, as_parquet, as_scans, dealt, of_patients
@@ -18,6 +21,11 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+def as_if_this_process_ended():
+    while disk_cache._in_use:
+        os.close(disk_cache._in_use.popitem()[1])
+
+
 @pytest.fixture
 def split(fedfill, small, tmp_path):
     """The files that `site-data` writes, and what it had to say."""
@@ -26,6 +34,7 @@ def split(fedfill, small, tmp_path):
         shutil.rmtree(out := tmp_path / "split", ignore_errors=True)
         given = as_options([*small, "clients.within_domains=false", f"data.train={source}"])
         status, _, said = fedfill("site-data", out, *PLAIN, *given)
+        as_if_this_process_ended()
         assert status == 0, said
         return snapshot(out), " ".join(said.split())
 
@@ -85,3 +94,51 @@ def test_entries_go_when_their_source_does(cache, split, digits, tmp_path, fate)
             shutil.rmtree(folder)
     assert "Decoding" not in split(kept)[1]
     assert snapshot(cache) == before
+
+
+LIVE_RUN = """
+import sys
+from fedfill.data.disk_cache import cached
+with cached("s3://data/live", "", "", lambda folder: (folder / "live").write_bytes(bytes(10**6))):
+    pass
+print("mapped", flush=True)
+sys.stdin.read()
+"""
+
+
+def use(*names):
+    """As one run would. Each takes a megabyte. Returns the names that are cached afterwards."""
+    for name in names:
+
+        def build(folder, name=name):
+            (folder / name).write_bytes(bytes(10**6))
+
+        with disk_cache.cached(f"s3://data/{name}", "", "", build):
+            pass
+    as_if_this_process_ended()
+    return {path.name for path in disk_cache.cache_folder().glob("data/*/*")} - {"seal.json"}
+
+
+def test_past_its_limit_the_longest_unused_go_but_none_of_a_live_run(cache, monkeypatch, caplog):
+    monkeypatch.setenv("FEDFILL_CACHE_GB", "0.0035")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", LIVE_RUN], **pipes) as live:
+        assert live.stdout.readline() == b"mapped\n"
+        assert use("a", "b") == {"live", "a", "b"}
+        for path in cache.glob("data/*/*"):
+            os.utime(path, (0, 0))  # even as long unused as this
+        use("a")
+        assert use("c") == {"live", "a", "c"}
+        disk_cache.prune()
+        assert "in use" not in caplog.text
+        assert use("d", "e", "f") == {"live", "d", "e", "f"}
+        assert "over the 0.0035 of FEDFILL_CACHE_GB, as all of it is in use" in caplog.text
+        live.kill()
+    assert use("g") == {"e", "f", "g"}
+
+
+@pytest.mark.parametrize("limit", ["50GB", "-1", "nan"])
+def test_a_limit_that_is_no_size_is_refused(cache, monkeypatch, limit):
+    monkeypatch.setenv("FEDFILL_CACHE_GB", limit)
+    with pytest.raises(InputError, match=f"FEDFILL_CACHE_GB is {limit}"):
+        use("a")

@@ -84,6 +84,7 @@ def _decoded(source: str, entries: Sequence[Entry], medium: Medium) -> tuple[Pix
         listing.update(ascii((entry.name, entry.version)).encode())
 
     def build(folder: Path) -> None:
+        disk_cache.make_room(size)
         if size > (free := shutil.disk_usage(folder).free):
             raise InputError(
                 f"Decoded, {source} takes {size / 1e9:,.1f} GB, and {disk_cache.cache_folder()} has"

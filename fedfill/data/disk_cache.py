@@ -1,5 +1,6 @@
 """Where data that is too large for memory is kept, ready to be mapped. It is safe to delete."""
 
+import fcntl
 import hashlib
 import logging
 import os
@@ -14,6 +15,9 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from pydantic import BaseModel
 
+from fedfill.base.errors import InputError
+
+LIMIT_VARIABLE, USUAL_LIMIT = "FEDFILL_CACHE_GB", "50"
 MOST_BYTES_IN_MEMORY = 50_000_000  # smaller data leaves no copy on disk
 MOST_DAYS_UNUSED = 30  # for sources that go unnoticed: those on S3, and the files behind a list
 SEAL_FILE = "seal.json"
@@ -22,6 +26,7 @@ NAME_LENGTH = 16
 
 logger = logging.getLogger(__name__)
 _chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)
+_in_use: dict[Path, int] = {}  # by entry, the descriptor that holds a shared lock on its seal
 
 
 class Seal(BaseModel):
@@ -50,7 +55,7 @@ def cache_in(folder: Path) -> Iterator[None]:
 @contextmanager
 def cached(source: str, form: str, version: str, build: Callable[[Path], None]) -> Iterator[Path]:
     """A folder that `build` has filled with one form of a source. Open its files before leaving."""
-    entry = _entry(source, form)
+    entry, limit = _entry(source, form), most_bytes()
     make_private(entry.parent)
     with _lock(entry):
         seal, named = _seal_of(entry), _printable(source)
@@ -69,7 +74,31 @@ def cached(source: str, form: str, version: str, build: Callable[[Path], None]) 
                 shutil.rmtree(entry)
                 raise
         (entry / SEAL_FILE).touch()
+        _hold(entry)
+        if not is_current and (size := make_room(0)) > limit:
+            logger.warning(
+                "The cache in %s has %.1f GB, over the %g of %s, as all of it is in use.",
+                *(cache_folder(), size / 1e9, limit / 1e9, LIMIT_VARIABLE),
+            )
         yield entry
+
+
+def most_bytes() -> float:
+    given = os.environ.get(LIMIT_VARIABLE) or USUAL_LIMIT
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given) * 1e9
+    raise InputError(f"{LIMIT_VARIABLE} is {given}. Give a number of gigabytes, such as 50.")
+
+
+def make_room(needed: int) -> int:
+    """Delete idle entries, the longest unused first, to keep the limit. Returns what is left."""
+    found = sorted((*_age_and_size(entry), entry) for entry in _entries())
+    left = sum(size for _, size, _ in found)
+    for _, size, entry in found:
+        if left + needed > most_bytes() and _remove(entry, _is_idle):
+            left -= size
+    return left
 
 
 def forget(source: str, form: str) -> None:
@@ -80,26 +109,61 @@ def forget(source: str, form: str) -> None:
 
 def prune() -> None:
     """Delete the entries whose source is gone or unknown, and those that have long been unused."""
+    for entry in _entries():
+        _remove(entry, _is_orphan)
+
+
+def _entries() -> Iterator[Path]:
     for entry in cache_folder().glob("data/" + "[0-9a-f]" * NAME_LENGTH):
         # FEDFILL_CACHE may name a folder with a user's own data/. Ours have a lock, which the
         # first release kept inside.
         if any(map(os.path.exists, (entry.with_suffix(".lock"), entry / ".lock"))):
-            _remove(entry, _is_orphan)
+            yield entry
 
 
-def _remove(entry: Path, is_due: Callable[[Path], bool]) -> None:
+def _age_and_size(entry: Path) -> tuple[float, int]:
+    """When it was last used, and its bytes."""
+    try:
+        files = [path.stat() for path in entry.iterdir()]
+    except OSError:  # another process is removing it
+        return 0, 0
+    return max((each.st_mtime for each in files), default=0), sum(each.st_size for each in files)
+
+
+def _remove(entry: Path, is_due: Callable[[Path], bool]) -> bool:
     # One that is being built, or is another account's, is no reason to stop this run.
     with suppress(OSError), (lock := _lock(entry)).acquire(blocking=False):
         if is_due(entry):
             shutil.rmtree(entry)
             Path(lock.lock_file).unlink()
+            return True
+    return False
+
+
+def _hold(entry: Path) -> None:
+    """Until this process ends, however it ends. Its arrays may be mapped for as long."""
+    fcntl.flock(descriptor := os.open(entry / SEAL_FILE, os.O_RDONLY), fcntl.LOCK_SH)
+    if entry in _in_use:
+        os.close(_in_use[entry])
+    _in_use[entry] = descriptor
+
+
+def _is_idle(entry: Path) -> bool:
+    try:
+        with (entry / SEAL_FILE).open("r+b") as seal:
+            fcntl.flock(seal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return True
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _is_orphan(entry: Path) -> bool:
     if (seal := _seal_of(entry)) is None:
         return True
     if time.time() - (entry / SEAL_FILE).stat().st_mtime > MOST_DAYS_UNUSED * 24 * 3600:
-        return True
+        return _is_idle(entry)  # a site may run for months
     source = Path(seal.source.encode().decode("unicode_escape", "replace"))
     if not source.is_absolute() or source.is_file():
         return False

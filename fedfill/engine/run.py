@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from fedfill.base.cancellation import Cancellation
@@ -15,6 +16,7 @@ from fedfill.runs.pool.ledger import Ledger
 from fedfill.runs.pool.members import Labelled, labelled_pixels
 from fedfill.runs.pool.samples import SampleKey
 from fedfill.runs.run_folder import HeldFolder
+from fedfill.runs.versions import Keeper
 from fedfill.secure.partner import Member
 from fedfill.settings import Settings
 from fedfill.synthesis.backends import Backends
@@ -120,6 +122,10 @@ class Run(Opened):
     versioned: Pace = field(default_factory=Pace)
     memory: MemoryWatch = field(default_factory=MemoryWatch)
     _decoded: dict[tuple[str, ...], Labelled] = field(default_factory=dict)
+
+    @cached_property
+    def keeper(self) -> Keeper:
+        return Keeper(self.folder, self.settings.history)
 
     def pool_pixels(self, keys: Sequence[SampleKey]) -> Labelled:
         """The latest are kept, as a large pool is used in every round and seldom changes."""

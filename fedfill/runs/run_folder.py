@@ -209,6 +209,7 @@ class HeldFolder(RunFolder):
     def __init__(self, folder: RunFolder, confirm: Confirm) -> None:
         super().__init__(folder.url, folder.s3)
         self._confirm, self._manifests = confirm, folder.manifests()
+        self._holdings: dict[str, Holdings] | None = None
 
     def rounds_done(self) -> int:
         return len(self._manifests)
@@ -219,7 +220,14 @@ class HeldFolder(RunFolder):
     def manifest(self, number: int) -> RoundRecord:
         return self._manifests[number - 1]
 
+    def holdings(self) -> dict[str, Holdings]:
+        if (known := self._holdings) is None:
+            known = self._holdings = super().holdings()
+        return dict(known)
+
     def commit(self, manifest: RoundRecord) -> None:
         self._confirm()
         self.round(manifest.round).save(MANIFEST_FILE, manifest)
         self._manifests.append(manifest)
+        if manifest.holdings:
+            self._holdings = None

@@ -13,6 +13,7 @@ from fedfill.runs.history.pairing import is_foreign, own_history
 from fedfill.runs.history.repository import History, Version, tag
 from fedfill.runs.pool.bans import erased_images
 from fedfill.runs.pool.ledger import Ledger
+from fedfill.runs.retention import Retention
 from fedfill.runs.run_folder import (
     BANS_FOLDER,
     BLUEPRINT_FILE,
@@ -43,39 +44,60 @@ GROWING = ("pool/", "rounds/", f"{STINTS_FOLDER}/", f"{CLIENTS_FOLDER}/")
 logger = logging.getLogger(__name__)
 
 
-def keep_versions(folder: RunFolder, settings: HistorySettings, best: int | None = None) -> None:
-    """For a run in progress, which damage stops, and a locked history or a full disk does not.
+class Keeper:
+    """Of a run in progress, which damage stops, and a locked history or a full disk does not.
 
-    The folder keeps the checkpoints of the latest and of the best round.
+    It remembers what it has done, so that a late round costs what an early one does.
     """
-    try:
-        if settings.enabled:
-            history = History(folder)
-            with history.writing():
-                record(folder, history)
-                if settings.keep_checkpoints:
-                    history.expire_checkpoints(settings.keep_checkpoints)
-    except DamagedError:
-        raise
-    except (InputError, OSError) as error:
-        logger.warning(
-            "The history is behind. The folder keeps every checkpoint until it has caught up. %s",
-            error,
-        )
-        return
-    done = folder.rounds_done()
-    if done and not settings.enabled:  # it is about to be the only one
-        folder.read_intact(round_file(done, CHECKPOINT_FILE))
-    keys = {round_file(number, CHECKPOINT_FILE) for number in set(range(1, done)) - {best}}
-    # On S3 one listing is quicker than many requests, and on a disk it is the other way round.
-    for key in keys & set(folder.files("rounds")) if folder.s3 else keys:
-        folder.discard(key)
+
+    def __init__(self, folder: RunFolder, settings: HistorySettings) -> None:
+        self._folder, self._settings, self._retention = folder, settings, Retention()
+        self._history: History | None = None  # on S3, opening one unpacks all its commits
+        self._ledger = Ledger()
+
+    def keep(self, best: int | None = None) -> None:
+        """The folder keeps the checkpoints of the latest and of the best round."""
+        try:
+            if self._settings.enabled:
+                self._record()
+        except DamagedError:
+            raise
+        except (InputError, OSError) as error:
+            logger.warning(
+                "The history is behind. The folder keeps every checkpoint until it has caught up."
+                " %s",
+                error,
+            )
+            return
+        done = self._folder.rounds_done()
+        if done and not self._settings.enabled:  # it is about to be the only one
+            self._folder.read_intact(round_file(done, CHECKPOINT_FILE))
+        self._retention.thin_folder(self._folder, best)
+
+    def _record(self) -> None:
+        history, self._history = self._history or History(self._folder), None
+        with history.writing():
+            record(self._folder, history, ledger=self._ledger)
+            if keep := self._settings.keep_checkpoints:
+                self._retention.thin_history(history, keep)
+        self._history = history  # one that failed is not trusted again
 
 
-def record(folder: RunFolder, history: History, found: Mapping[int, str] | None = None) -> None:
+def keep_versions(folder: RunFolder, settings: HistorySettings, best: int | None = None) -> None:
+    """For a command that changes a run once."""
+    Keeper(folder, settings).keep(best)
+
+
+def record(
+    folder: RunFolder,
+    history: History,
+    found: Mapping[int, str] | None = None,
+    ledger: Ledger | None = None,
+) -> None:
     """Add a version for each new round, and one more for whatever has happened since the last.
 
-    `found` names, by round, checkpoints that are among the history's files already.
+    `found` names, by round, checkpoints that are among the history's files already. A `ledger`
+    from the last call saves replaying the rounds before.
     """
     recorded, done = history.rounds(), folder.rounds_done()
     latest = history.version() if recorded else Version({}, [])
@@ -85,7 +107,8 @@ def record(folder: RunFolder, history: History, found: Mapping[int, str] | None 
         raise folder.missing(round_file(done + 1, MANIFEST_FILE))
     if not done:
         return
-    ledger, erased = Ledger(), erased_images(folder)
+    ledger = ledger if ledger and ledger.round <= recorded else Ledger()
+    erased = erased_images(folder)
     standing, versions = _store(folder, history, _standing(folder)), []
     for number in range(recorded + 1, done + 1):
         new = [round_file(number, MANIFEST_FILE)]

@@ -13,6 +13,7 @@ from fedfill.base import hosts, incidents
 from fedfill.base.errors import InputError
 
 PREFIX = "s3://"
+CONNECTIONS = 32
 PATIENCE_SECONDS = 600
 FIRST_CONTACT_SECONDS = 10  # a server that has never answered is more likely a wrong address
 PRECONDITION_FAILED = 412
@@ -36,7 +37,11 @@ class S3:
             )
         self.files = s3fs.S3FileSystem(
             use_listings_cache=False,  # other machines write here
-            config_kwargs={"retries": {"total_max_attempts": 1}, "read_timeout": 60},
+            config_kwargs={
+                "retries": {"total_max_attempts": 1},
+                "read_timeout": 60,
+                "max_pool_connections": CONNECTIONS,
+            },
             **keys_and_address,
         )
         self._has_answered = False

@@ -37,6 +37,8 @@ class Claims:
         if not isinstance(reply, Counted):
             return reply
         real = believed(name, self._trained, max_count)
+        if reply.count <= real:
+            return reply
         sent = sum(len(each.pool.delivered.get(name, ())) for each in run.folder.manifests())
         if (count := reply.count) <= real + sent:
             return reply
@@ -47,6 +49,8 @@ class Claims:
 
 def believed(name: str, declared: Mapping[str, int], max_count: int | None) -> int:
     """What it declared, unless that is absurd beside the others. Then it equals their largest."""
+    if declared[name] <= ABSURD_RATIO * SMALLEST_YARDSTICK:  # whatever the others have
+        return declared[name]
     others = [count for other, count in declared.items() if other != name and count]
     if not others:
         return declared[name]

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -25,9 +25,8 @@ from fedfill.engine.transports.protocol import (
     Enrolment,
     RunConfig,
 )
-from fedfill.runs.pool.samples import SampleKey
 from fedfill.settings.federation import SiteSettings
-from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peer, Peers
+from fedfill.storage.mailbox.peer import NoAnswerError, Outgoing, Peers, at_once
 from fedfill.storage.mailbox.protocol import digest_of, shared_payload
 from fedfill.storage.message import Message
 from fedfill.storage.store import Store
@@ -101,8 +100,7 @@ class Sites:
                 yield name, believed
 
     def give_back(self, due: Due) -> None:
-        for name in self.present():
-            self._deliver(name, due.get(name, {}))
+        self._deliver({name: due[name] for name in self.present() if name in due})
 
     def quorum(self, of_all: bool = False) -> int:
         clients, known = self._run.settings.clients, len(self._known)
@@ -125,44 +123,48 @@ class Sites:
     def _sweep(self, run: str) -> None:
         self._shared.remove(run)
         self._uploaded.clear()
-        for peer in self._peers.discover():
-            if peer.sweep(run):
-                incidents.report(f"A late or repeated reply from {peer.name} was discarded.")
+        names = [peer.name for peer in self._peers.discover()]
+        for name, left in at_once(lambda name: self._peers[name].sweep(run), names).items():
+            if left:
+                incidents.report(f"A late or repeated reply from {name} was discarded.")
 
     def _roll_call(self, number: int) -> list[str]:
         now, arrivals = self._shared.clock(), {}
-        for peer in self._peers.discover():
-            self._known.add(peer.name)
-            if trouble := peer.trouble():
-                self._lose(peer.name, trouble)
+        for name, trouble in self._peers.troubles().items():
+            self._known.add(name)
+            if trouble:
+                self._lose(name, trouble)
                 continue
-            name, process = peer.name, peer.heartbeat.process if peer.heartbeat else ""
+            process = beat.process if (beat := self._peers[name].heartbeat) else ""
             declined = self._declined.get((name, process))
             if self._joined.get(name) == process or now < (declined or now):
                 continue
             if self._joined.pop(name, None):
                 incidents.report(f"{name} was restarted.")
             arrivals[name] = process
-        request = self._outgoing(number, JOIN, Empty())
-        replies = self._ask(dict.fromkeys(arrivals, request), Enrolment)
-        for name, process in arrivals.items():
-            if name in replies:
-                self._admit(number, self._peers[name], process, replies[name])
-            if name not in self._joined:
-                self._declined[name, process] = self._shared.clock() + self._settings.silence
+        if arrivals:
+            self._enrol(number, arrivals)
         return self.present()
 
-    def _admit(self, number: int, site: Peer, process: str, enrolment: Enrolment) -> None:
-        name, run = site.name, self._run
-        if len(enrolment.holdings.train) != len(run.data.classes):
-            self._lose(name, "sent a malformed reply")
-            return
-        if not self._restock(name, enrolment.received):
-            return
-        self._joined[name] = process
+    def _enrol(self, number: int, arrivals: Mapping[str, str]) -> None:
+        """`arrivals` has each one's process."""
+        request = self._outgoing(number, JOIN, Empty())
+        replies = self._ask(dict.fromkeys(arrivals, request), Enrolment)
+        for name, enrolment in list(replies.items()):
+            if len(enrolment.holdings.train) != len(self._run.data.classes):
+                self._lose(name, "sent a malformed reply")
+                del replies[name]
+        stocked, known = self._restock(replies), self._run.folder.holdings() | self._news
+        for name, process in arrivals.items():
+            if name in stocked:
+                self._joined[name] = process
+                self._admit(number, name, replies[name], known.get(name))
+            else:
+                self._declined[name, process] = self._shared.clock() + self._settings.silence
+
+    def _admit(self, number: int, name: str, enrolment: Enrolment, before: Holdings | None) -> None:
         self._claims.note(name, enrolment)
         holdings = enrolment.holdings.model_copy(update={"domains": [name]})
-        before = (run.folder.holdings() | self._news).get(name)
         if holdings != before:
             self._news[name] = holdings
         if before and holdings != before:
@@ -176,19 +178,26 @@ class Sites:
         for remark in enrolment.remarks:
             incidents.report(f"{name} {REMARKS[remark]}.")
 
-    def _restock(self, name: str, received: dict[int, list[str]]) -> bool:
-        """Send the images that it missed, and take back those of rounds that never counted."""
-        due = deliveries.delivered(self._run).get(name, {})
-        due = {number: due.get(number, []) for number in sorted(due.keys() | received.keys())}
-        stale = {n: keys for n, keys in due.items() if [k.id for k in keys] != received.get(n, [])}
-        return self._deliver(name, stale)
+    def _restock(self, enrolments: Mapping[str, Enrolment]) -> set[str]:
+        """Send the images that each missed, and take back those of rounds that never counted."""
+        delivered, stale = deliveries.delivered(self._run), {}
+        for name, enrolment in enrolments.items():
+            held = enrolment.received
+            due = {number: [] for number in held} | delivered.get(name, {})
+            stale[name] = {n: ks for n, ks in due.items() if [k.id for k in ks] != held.get(n, [])}
+        return self._deliver(stale)
 
-    def _deliver(self, name: str, by_round: Mapping[int, list[SampleKey]]) -> bool:
-        for number, keys in by_round.items():
-            request = self._outgoing(number, RESTOCK, deliveries.pack(self._run, keys))
-            if not self._ask({name: request}, Empty):
-                return False
-        return True
+    def _deliver(self, due: Due) -> set[str]:
+        """Returns the sites that took all of theirs."""
+        left = set(due)
+        for number in sorted(set().union(*due.values())):
+            asked = {
+                name: self._outgoing(number, RESTOCK, deliveries.pack(self._run, own[number]))
+                for name, own in due.items()
+                if name in left and number in own
+            }
+            left -= asked.keys() - self._ask(asked, Empty).keys()
+        return left
 
     def _outgoing(
         self, number: int, operation: str, request: Payload, shared: bool = False
@@ -204,25 +213,24 @@ class Sites:
 
     def _ask(self, requests: Mapping[str, Outgoing], kind: type[Reply]) -> dict[str, Reply]:
         """The well-formed replies. All sites work at once, against the same deadline."""
-        replies, classes = {}, len(self._run.data.classes)
-        growth = TERM_GROWTH if kind is Term else 1
-        with ExitStack() as calls:
-            pending = {
-                name: calls.enter_context(self._peers[name].calling(request))
-                for name, request in requests.items()
-            }
-            for name, request in requests.items():
-                limit = (len(request.content) + REPLY_MARGIN_BYTES) * growth
-                try:
-                    content = self._peers[name].receive(
-                        pending[name], limit, self._run.cancellation
-                    )
-                    replies[name] = kind.from_message(Message.from_bytes(content), classes)
-                except NoAnswerError as error:
-                    self._lose(name, str(error), request.operation)
-                except (ValueError, RecursionError):
-                    self._lose(name, "sent a malformed reply", request.operation)
-        return replies
+        classes, growth = len(self._run.data.classes), TERM_GROWTH if kind is Term else 1
+
+        def reply_or_trouble(name: str) -> Reply | str:
+            limit = (len(requests[name].content) + REPLY_MARGIN_BYTES) * growth
+            try:
+                content = self._peers[name].receive(pending[name], limit, self._run.cancellation)
+                return kind.from_message(Message.from_bytes(content), classes)
+            except NoAnswerError as error:
+                return str(error)
+            except (ValueError, RecursionError):
+                return "sent a malformed reply"
+
+        with self._peers.calling(requests) as pending:
+            outcomes = at_once(reply_or_trouble, requests)
+        for name, trouble in outcomes.items():
+            if isinstance(trouble, str):
+                self._lose(name, trouble, requests[name].operation)
+        return {name: reply for name, reply in outcomes.items() if not isinstance(reply, str)}
 
     def _lose(self, name: str, trouble: str, operation: str | None = None) -> None:
         """It is not called again until it has joined anew."""

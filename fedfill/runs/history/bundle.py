@@ -24,11 +24,14 @@ def unpack(history: Store, git: Git) -> None:
     """This also makes an ordinary history of one that was copied from S3."""
     if not history.exists(BUNDLE_FILE):
         return
-    git.create()
-    (copy := git.root / ".git" / BUNDLE_FILE).write_bytes(history.read(BUNDLE_FILE))
-    git("fetch", "--quiet", "--update-head-ok", str(copy), "+refs/*:refs/*")
-    copy.unlink()
-    git.check_out()
+    content, copy = history.read(BUNDLE_FILE), git.root / ".git" / BUNDLE_FILE
+    # Otherwise `pack` left it, and nobody has written another since.
+    if not (git.head() and copy.exists() and copy.read_bytes() == content):
+        git.create()
+        copy.write_bytes(content)
+        git("fetch", "--quiet", "--prune", "--update-head-ok", str(copy), "+refs/*:refs/*")
+        copy.unlink()
+        git.check_out()
     if history.exists(ORIGIN_FILE):
         git("config", "--", "remote.origin.url", history.read(ORIGIN_FILE).decode())
 

@@ -55,6 +55,15 @@ class Git:
     def tags(self) -> set[str]:
         return set(self("tag", "--list").split()) if self.head() else set()
 
+    def has_tag(self, name: str) -> bool:
+        """Without reading the others."""
+        return "missing" not in self("cat-file", "--batch-check", stdin=f"refs/tags/{name}\n")
+
+    def latest(self, pattern: str) -> str:
+        """The last subject that matches, or nothing. No commit before that one is read."""
+        options = ("-1", "--extended-regexp", f"--grep={pattern}", "--format=%s")
+        return self("log", *options, MAIN).strip() if self.head() else ""
+
     def log(self) -> list[tuple[str, int, str]]:
         """Each commit's id, time and subject, oldest first."""
         lines = self("log", "--reverse", "--format=%H %ct %s", MAIN) if self.head() else ""

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import PurePosixPath
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -111,7 +110,6 @@ def read_listing(pointer: str, fetch: Callable[[str, str], bytes]) -> Listing:
             listing[path] = name
     for path, name in listing.items():
         # A history may come from someone else, and its paths are about to be written to.
-        hidden = any(part.startswith((".", "/")) for part in PurePosixPath(path).parts)
-        if hidden or not name.isalnum():
+        if path.startswith((".", "/")) or "/." in path or not name.isalnum():
             raise InputError(f"The history lists a file that no run folder has: {path}")
     return listing

@@ -29,6 +29,7 @@ MEMBERS_FILE = "members.txt"
 CONFIG_FILE = ".dvc/config"
 FIRST_CONFIG = "[core]\n    analytics = false\n"
 LOCK_SECONDS = 5
+GIT_LOCKS = (".git/*.lock", ".git/refs/**/*.lock")  # objects/ is large, and has none of ours
 FIXED_FILES = {
     ".gitignore": f"/*\n!/.dvc/\n!/.gitignore\n!/README.md\n!/{MEMBERS_FILE}\n!/{POINTER_FILE}\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
@@ -87,8 +88,9 @@ class History:
         with holding(self.place / ".lock", LOCK_SECONDS, complaint):
             if self.place.s3:
                 bundle.unpack(self.place, self.git)  # whoever held the lock may have added to it
-            for left_by_a_crash in self.root.glob(".git/**/*.lock"):
-                left_by_a_crash.unlink()
+            for pattern in GIT_LOCKS:
+                for left_by_a_crash in self.root.glob(pattern):
+                    left_by_a_crash.unlink()
             if not (self.root / ".git/HEAD").exists():
                 self.git.create()
             if not (self.root / CONFIG_FILE).exists():
@@ -106,6 +108,10 @@ class History:
 
     def rounds(self) -> int:
         """How many are recorded. One that a crash left without its tag is not."""
+        if not (latest := self.git.latest(r"^round-[0-9]+$")):
+            return 0
+        if self.git.has_tag(latest):
+            return int(latest.removeprefix("round-"))
         numbers = (name.removeprefix("round-") for name in self.tags())
         return max(map(int, filter(str.isdigit, numbers)), default=0)
 
@@ -173,16 +179,11 @@ class History:
             self.objects.remove(name)
         self.git("clean", "-fdxq", "--exclude=/.dvc/", "--exclude=/.lock")
 
-    def checkpoints(self) -> dict[int, str]:
+    def checkpoints(self, after: int = 0) -> dict[int, str]:
         """By round, the name of its checkpoint. The file itself may have expired."""
-        rounds = range(1, self.rounds() + 1)
+        rounds = range(after + 1, self.rounds() + 1)
         names = {number: self.outputs(tag(number)).get(CHECKPOINT_FILE) for number in rounds}
         return {number: name for number, name in names.items() if name}
-
-    def expire_checkpoints(self, keep: int) -> None:
-        names = list(self.checkpoints().values())
-        for name in set(names[:-keep]) - set(names[-keep:]):
-            self.objects.remove(name)
 
     def _config(self) -> str:
         return (self.root / CONFIG_FILE).read_text(encoding="utf-8")

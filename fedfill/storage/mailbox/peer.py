@@ -3,15 +3,17 @@
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from fedfill.base.cancellation import Cancellation
+from fedfill.base.threads import in_order
 from fedfill.storage.mailbox.protocol import (
     ANSWERS,
     CALLS,
@@ -30,9 +32,12 @@ from fedfill.storage.mailbox.protocol import (
     payload,
     who_must_upgrade,
 )
+from fedfill.storage.s3 import CONNECTIONS
 from fedfill.storage.store import MissingError, Store, TooLargeError
 
 QUICKEST_POLL, SLOWEST_POLL = 0.1, 2.0
+
+Result = TypeVar("Result")
 
 
 class NoAnswerError(Exception):
@@ -48,6 +53,10 @@ class Outgoing:
     content: bytes
     shared: bool = False  # if so, the caller has put the content in the shared folder
 
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.content)
+
 
 @dataclass(frozen=True)
 class Pending:
@@ -62,6 +71,7 @@ class Peer:
         self.heartbeat: Heartbeat | None = None
         self._heard = 0.0
         self._overdue: str | None = None
+        self._open: set[str] = set()  # the ids of the calls that have not been withdrawn
 
     def trouble(self) -> str | None:
         """Why it cannot be called just now."""
@@ -88,27 +98,39 @@ class Peer:
     @contextmanager
     def calling(self, request: Outgoing) -> Iterator[Pending]:
         """However the block ends, the call is then withdrawn and its reply deleted."""
+        pending = self.send(request)
+        try:
+            yield pending
+        finally:
+            self.withdraw(pending.call)
+
+    def send(self, request: Outgoing) -> Pending:
         call = Call(
             protocol=PROTOCOL,
             id=f"{request.run}-{secrets.token_hex(8)}",
             round=request.round,
             operation=request.operation,
-            digest=digest_of(request.content),
+            digest=request.digest,
             shared=request.shared,
             terms=request.config,
         )
         if not call.shared:
             self._box.write(payload(CALLS, call.id), request.content)
         self._box.save(envelope(CALLS, call.id), call)
-        try:
-            yield Pending(call, self._box.clock())
-        finally:
-            for folder, part in product((CALLS, ANSWERS), (envelope, payload)):
+        self._open.add(call.id)
+        return Pending(call, self._box.clock())
+
+    def withdraw(self, call: Call) -> None:
+        self._open.discard(call.id)
+        for folder, part in product((CALLS, ANSWERS), (envelope, payload)):
+            if not (call.shared and (folder, part) == (CALLS, payload)):
                 self._box.discard(part(folder, call.id))
 
     def receive(self, pending: Pending, most_bytes: int, cancellation: Cancellation) -> bytes:
         while (reply := self._reply(pending.call, most_bytes)) is None:
             waited = self._box.clock() - pending.sent
+            if pending.call.id not in self._open:  # whoever waited for this thread has given up
+                raise NoAnswerError("was no longer asked")
             if trouble := self.trouble():
                 raise NoAnswerError(trouble)
             if waited > self._deadline:
@@ -153,8 +175,29 @@ class Peers(dict[str, Peer]):
         self.folder, self._limits = folder, (silence, deadline)
 
     def discover(self) -> list[Peer]:
-        for name in self.folder.names():
-            box = self.folder / name
-            if re.fullmatch(NAME_PATTERN, name) and name not in self and box.exists(HEARTBEAT_FILE):
-                self[name] = Peer(box, *self._limits)
+        new = [n for n in self.folder.names() if n not in self and re.fullmatch(NAME_PATTERN, n)]
+        for name, beats in at_once(lambda n: (self.folder / n).exists(HEARTBEAT_FILE), new).items():
+            if beats:
+                self[name] = Peer(self.folder / name, *self._limits)
         return [self[name] for name in sorted(self)]
+
+    def troubles(self) -> dict[str, str | None]:
+        """Of every peer that has a mailbox by now."""
+        return at_once(lambda name: self[name].trouble(), [peer.name for peer in self.discover()])
+
+    @contextmanager
+    def calling(self, requests: Mapping[str, Outgoing]) -> Iterator[dict[str, Pending]]:
+        """As `Peer.calling`, for many."""
+        sent: dict[str, Pending] = {}
+        try:
+            at_once(lambda name: sent.setdefault(name, self[name].send(requests[name])), requests)
+            yield sent
+        finally:
+            at_once(lambda name: self[name].withdraw(sent[name].call), sent)
+
+
+def at_once(work: Callable[[str], Result], names: Iterable[str]) -> dict[str, Result]:
+    """By name, in their order. A request to a mailbox is nearly all waiting."""
+    names = list(names)
+    results = in_order(work, names, CONNECTIONS) if names[1:] else map(work, names)
+    return dict(zip(names, results, strict=True))
