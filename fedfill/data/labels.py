@@ -27,3 +27,9 @@ def strata(labels: Labels) -> Labels:
         return labels
     rarest = np.where(labels, labels.sum(0), len(labels) + 1).argmin(1)
     return np.where(labels.any(1), rarest, labels.shape[1])
+
+
+def part_sizes(labels: Labels, classes: int) -> NDArray[np.int64]:
+    """How many samples a sum by class tells of: those of each, or without and with each label."""
+    have = class_counts(labels, classes)
+    return have if labels.ndim == 1 else np.column_stack([len(labels) - have, have]).ravel()

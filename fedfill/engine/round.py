@@ -26,6 +26,7 @@ from fedfill.engine.sums.summation import Summation, Total
 from fedfill.engine.sums.table import is_hidden
 from fedfill.runs.pool.stock import Stock
 from fedfill.runs.records import Guarantee, NoisedScore, PoolChange
+from fedfill.training.tally import Tally
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -54,6 +55,7 @@ class Draft:
     skipped: bool = False
     accuracy: float | None = None  # on test data
     validation: dict[str, tuple[int, int]] = field(default_factory=dict)
+    by_label: dict[str, Tally] = field(default_factory=dict)
     noised_validation: NoisedScore | None = None
     diversity: float | None = None
     synthetic_share: float = 0

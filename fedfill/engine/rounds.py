@@ -114,6 +114,8 @@ def note_noised_score(r: Round, showing: Showing | None) -> None:
 def commit(r: Round, scores: Tallies, _all_else: None) -> None:
     draft, stock = r.draft, r.stock
     draft.validation |= round_counts(r.run, scores[SERVED])
+    if r.settings.data.multi_label:
+        draft.by_label = {name: scores[SERVED][name] for name in draft.validation}
     if draft.accuracy is None:
         draft.accuracy = share_right(draft.validation.values())
     curation = {

@@ -4,7 +4,7 @@ import math
 
 from fedfill.engine.method import method_of
 from fedfill.engine.run import Run
-from fedfill.runs.records import RoundRecord, share_right
+from fedfill.runs.records import RoundRecord
 
 
 def best_round(run: Run) -> int:
@@ -53,5 +53,5 @@ def _gains(new: RoundRecord, old: RoundRecord, min_gain: float) -> bool:
         margin = math.hypot(later.margin, earlier.margin)
         return later.accuracy > earlier.accuracy + (min_gain + margin if min_gain else -margin)
     both = new.validation.keys() & old.validation.keys()
-    now, then = (share_right(each.validation[name] for name in both) for each in (new, old))
+    now, then = new.merit(both), old.merit(both)
     return now is not None and then is not None and now > then + min_gain

@@ -40,7 +40,7 @@ class Scores(Payload):
     census: Tensors = {}
 
     def scored(self) -> int:
-        return max((sum(each.seen) for each in self.tallies.values()), default=0)
+        return max((each.samples.seen for each in self.tallies.values()), default=0)
 
     def __add__(self, other: Self) -> Self:
         both = self.tallies.keys() & other.tallies.keys()
@@ -52,7 +52,7 @@ class Scores(Payload):
         return self.but(tallies=self.tallies | other.tallies | sums, census=census)
 
     def of(self, model: str) -> Tally | None:
-        return found if (found := self.tallies.get(model)) and any(found.seen) else None
+        return found if (found := self.tallies.get(model)) and found.samples.seen else None
 
 
 def validate(client: Client, request: Models) -> Scores:
@@ -95,12 +95,12 @@ def pooled(op: ClientOp[Models, Scores], name: str, only: bool = False) -> Clien
     """One of those two, for a sum."""
 
     def zero(classifier: Classifier, _settings: object, request: Models) -> Scores:
-        none = [0] * len(classifier.blueprint.classes)
+        classes, exclusive = len(classifier.blueprint.classes), classifier.objective.exclusive
         names = filter(None, [*request.models, request.halfway])
-        scores = Scores(tallies=dict.fromkeys(names, Tally(seen=none, right=none, claimed=none)))
+        scores = Scores(tallies=dict.fromkeys(names, Tally.zero(classes, exclusive)))
         if not request.detailed:
             return scores
-        return scores.but(census=Census.zero(len(none), classifier.objective.exclusive).tensors())
+        return scores.but(census=Census.zero(classes, exclusive).tensors())
 
     def part(client: Client) -> Samples:
         held_back: Samples = client.data.validation

@@ -64,16 +64,23 @@ def comparison(tallies: Tallies, metric: str) -> str:
 
 def _guessing(total: Tally) -> str | None:
     """By balanced accuracy, on which always naming the commonest class scores as chance does."""
-    if (present := sum(map(bool, total.seen))) < 2:
+    count = total.samples.seen
+    if total.whole:
+        sides = [n for seen in total.seen if 0 < seen < count for n in (seen, count - seen)]
+        chance, guess = 0.5, "never naming a label"
+    else:
+        sides = [seen for seen in total.seen if seen]
+        chance, guess = 1 / len(sides), "always naming one class"
+    if len(sides) < 2:
         return "The validation images are all of one class, so they cannot tell it from a guess."
-    if (needed := bar_over_chance(total.seen, LEAST_DEVIATIONS)) > 1:
-        return f"Too few validation images to tell it from a guess: {sum(total.seen)} in all."
+    if (needed := bar_over_chance(sides, LEAST_DEVIATIONS, chance)) > 1:
+        return f"Too few validation images to tell it from a guess: {count} in all."
     if total.balanced_accuracy >= needed:
         return None
     return (
         f"It is not clearly better than chance. Its balanced accuracy is"
-        f" {total.balanced_accuracy:.1%}, where always naming one class gives {1 / present:.1%},"
-        f" and on {sum(total.seen)} validation images it needs {needed:.1%}."
+        f" {total.balanced_accuracy:.1%}, where {guess} gives {chance:.1%},"
+        f" and on {count} validation images it needs {needed:.1%}."
     )
 
 
@@ -122,10 +129,13 @@ def _lost(now: Counts, before: Counts) -> list[str]:
 
 def _breakdowns(by_site: Mapping[str, Tally], classes: Sequence[str]) -> dict[str, Counts]:
     total = Tally.total(by_site.values())
-    return {
-        "class": dict(zip(classes, zip(total.right, total.seen, strict=True), strict=True)),
-        "site": {name: tally.counts for name, tally in by_site.items()},
-    }
+    by_class = dict(zip(classes, zip(total.right, total.seen, strict=True), strict=True))
+    if not total.whole:
+        return {"class": by_class, "site": {name: own.counts for name, own in by_site.items()}}
+    # With many labels, even a good model may get few samples wholly right.
+    lacking = dict(zip((f"no {name}" for name in classes), total.absences, strict=True))
+    found = {name: (sum(own.right), sum(own.seen)) for name, own in by_site.items()}
+    return {"class": by_class | lacking, "site": found}
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -1,6 +1,6 @@
 """The JSON files of a run folder. docs/formats.md describes them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -9,6 +9,7 @@ from fedfill.data.classes import ClassMap
 from fedfill.data.holdings import Holdings
 from fedfill.data.modality import Modality
 from fedfill.modalities.registry import AUDIO, IMAGE, TEXT
+from fedfill.training.tally import Tally
 
 RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 # The ε that a client has spent on each, and the weights' δ. None is for what left unprotected.
@@ -74,6 +75,8 @@ class RoundRecord(BaseModel):
     secure: bool = False  # whether its sums were
     accuracy: float | None  # on the test data, or without any on the validation data
     validation: dict[str, tuple[int, int]] = {}  # by client: images right, and images held back
+    # Where labels are several, likewise of each. Few answers may be right in all of them.
+    by_label: dict[str, Tally] = Field({}, exclude_if=lambda tallies: not tallies)
     noised_validation: NoisedScore | None = Field(None, exclude_if=lambda score: score is None)
     holdings: dict[str, Holdings] = {}  # of clients that are new, or whose data changed
     privacy: dict[str, Guarantee] = {}  # by client, in all, of what it sent in this round
@@ -98,6 +101,12 @@ class RoundRecord(BaseModel):
     @property
     def validation_accuracy(self) -> float | None:
         return share_right(self.validation.values())
+
+    def merit(self, clients: Collection[str]) -> float | None:
+        """What rounds are compared by: the accuracy, or with several labels the balanced one."""
+        if clients and self.by_label:
+            return Tally.total(self.by_label[name] for name in clients).balanced_accuracy
+        return share_right(self.validation[name] for name in clients)
 
 
 def share_right(counts: Iterable[tuple[int, int]]) -> float | None:

@@ -56,6 +56,9 @@ class _Whole(Settings):
                 raise ValueError(f"{key} does not go with {base}")
         if self.data.multi_label:
             _check_multi_label(self, methods)
+            if "metric" not in self.promotion.model_fields_set:  # few samples may be wholly right
+                balanced = {"metric": "balanced_accuracy"}
+                vars(self)["promotion"] = self.promotion.model_copy(update=balanced)
         for each in methods:
             each.check(self)
         implied = {each.builds_on for each in methods}

@@ -11,9 +11,11 @@ from pydantic import BaseModel
 
 from fedfill.base.hardware import ALL_THREADS, use_threads
 from fedfill.data.dataset import Dataset
+from fedfill.data.labels import Labels, members
 from fedfill.data.names import in_table_order
 from fedfill.training.classifier import Classifier, evaluation_batch
 from fedfill.training.evidence import Evidence, Findings
+from fedfill.training.objectives import AnyOfLabels, OneOfClasses
 from fedfill.training.tally import NotFiniteError, Tally
 
 _cores = ThreadPoolExecutor(ALL_THREADS)
@@ -29,7 +31,11 @@ class ClassScores(BaseModel):
 
 
 class Scores(BaseModel):
-    """Precision and AUROC are plain means over the classes that are present."""
+    """Precision and AUROC are plain means over the classes that are present.
+
+    With several labels, an answer is accurate only if all are right, and the balanced accuracy is
+    the mean of each label's sensitivity and specificity.
+    """
 
     accuracy: float
     count: int
@@ -52,7 +58,9 @@ def evaluate(classifier: Classifier, data: Dataset) -> Evaluation:
 def evaluate_logits(logits: torch.Tensor, data: Dataset, classes: Sequence[str]) -> Evaluation:
     if spoilt := int((~logits.isfinite().all(1)).sum()):
         raise NotFiniteError.at(f"for {spoilt:,} of {len(logits):,} samples")
-    probabilities, by_domain = logits.double().softmax(1).numpy(), {}
+    # No threshold changes the order of a label's scores, and the outputs are already less theirs.
+    objective = AnyOfLabels(torch.zeros(())) if data.labels.ndim == 2 else OneOfClasses()
+    probabilities, by_domain = objective.probabilities(logits.double()).numpy(), {}
     for domain in np.unique(data.domains):
         rows = data.domains == domain
         by_domain[str(domain)] = score(probabilities[rows], data.labels[rows], classes)
@@ -98,14 +106,13 @@ def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
     return classifier.objective.count(outputs, data.labels)
 
 
-def score(
-    probabilities: NDArray[np.float64], labels: NDArray[np.int64], classes: Sequence[str]
-) -> Scores:
+def score(probabilities: NDArray[np.float64], labels: Labels, classes: Sequence[str]) -> Scores:
     from sklearn.metrics import roc_auc_score  # slow to load, and sites never need it
 
-    counts = Tally.of(probabilities.argmax(1), labels, len(classes))
+    answers = probabilities.argmax(1) if labels.ndim == 1 else (probabilities > 0.5).astype(int)
+    counts, truth = Tally.of(answers, labels, len(classes)), members(labels, len(classes))
     aurocs = [
-        roc_auc_score(labels == index, probabilities[:, index]) if 0 < seen < len(labels) else None
+        roc_auc_score(truth[:, index], probabilities[:, index]) if 0 < seen < len(labels) else None
         for index, seen in enumerate(counts.seen)
     ]
     return _scores(counts, classes, aurocs)
@@ -127,10 +134,10 @@ def _scores(counts: Tally, classes: Sequence[str], aurocs: Sequence[float | None
     balanced = counts.balanced_accuracy if all(counts.seen) else None
     return Scores(
         accuracy=counts.accuracy,
-        count=sum(counts.seen),
+        count=counts.samples.seen,
         balanced_accuracy=balanced,
-        recall=balanced,
-        precision=float(np.mean([scores.precision or 0.0 for scores in present])),
+        recall=balanced and float(np.mean(np.divide(counts.right, counts.seen))),
+        precision=float(np.mean([scores.precision or 0.0 for scores in present] or [0])),
         auroc=float(np.mean(known)) if known else None,
         by_class={name: by_class[name] for name in in_table_order(classes)},
     )

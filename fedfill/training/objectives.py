@@ -72,20 +72,31 @@ class AnyOfLabels:
     def loss(
         self, outputs: Tensor, targets: Tensor, smoothing: float = 0, reduction: Reduction = "mean"
     ) -> Tensor:
-        """Summed over the labels, so that each learns as fast however many there are."""
-        soft = targets.to(outputs.dtype) * (1 - smoothing) + smoothing / 2
-        each = functional.binary_cross_entropy_with_logits(outputs, soft, reduction="none").sum(-1)
+        """Summed over the labels, so that each learns as fast however many there are.
+
+        Only a 1 is smoothed. To raise each 0 would lift a rare label over its threshold everywhere.
+        """
+        odds, soft = self._log_odds(outputs), targets.to(outputs.dtype) * (1 - smoothing)
+        each = functional.binary_cross_entropy_with_logits(odds, soft, reduction="none").sum(-1)
         return {"mean": each.mean(), "sum": each.sum(), "none": each}[reduction]
 
     def log_prior(self, labels: Labels, classes: int, smoothing: float) -> Tensor:
         have = torch.from_numpy(class_counts(labels, classes))
-        return ((have + smoothing) / (len(labels) - have + smoothing)).log()
+        return prior_odds(have, len(labels), smoothing) - self.thresholds.cpu()
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        return (outputs + self.thresholds.to(outputs)).sigmoid()
+        return self._log_odds(outputs).sigmoid()
 
     def predict(self, outputs: Tensor) -> Labels:
         return (outputs > 0).long().where(outputs.isfinite().all(1, True), NO_ANSWER).numpy()
 
     def count(self, outputs: Tensor, labels: Labels) -> Tally:
         return Tally.of(self.predict(outputs), labels, outputs.shape[1])
+
+    def _log_odds(self, outputs: Tensor) -> Tensor:
+        return outputs + self.thresholds.to(outputs)
+
+
+def prior_odds(have: Tensor, count: int, smoothing: float = 1) -> Tensor:
+    """As a logarithm, from how many of `count` samples have each label."""
+    return ((have + smoothing) / (count - have + smoothing)).log()

@@ -58,6 +58,11 @@ class Tally(BaseModel):
         return cls(seen=seen, right=right, claimed=claimed, whole=whole)
 
     @classmethod
+    def zero(cls, classes: int, exclusive: bool) -> Self:
+        none = np.zeros(0 if exclusive else (0, classes), np.int64)
+        return cls.of(none, none, classes)
+
+    @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
         tallies = list(tallies)
         rows = np.sum([(each.seen, each.right, each.claimed) for each in tallies], axis=0).tolist()
@@ -94,9 +99,22 @@ class Tally(BaseModel):
 
     @property
     def balanced_accuracy(self) -> float:
-        """The mean share right of each class. Where labels are several, to lack one is a class."""
-        groups = [*zip(self.right, self.seen, strict=True), *(self.absences if self.whole else ())]
-        return float(np.mean([right / seen for right, seen in groups if seen]))
+        return float(np.mean([right / seen for right, seen in self._sides()]))
+
+    @property
+    def balanced_error(self) -> float:
+        """The standard error of the balanced accuracy."""
+        sides = self._sides()
+        return math.hypot(*((n - right) ** 0.5 / (n + 1) for right, n in sides)) / len(sides)
+
+    def _sides(self) -> list[tuple[int, int]]:
+        """Right and seen, by class. Where labels are several, to lack one is a class too."""
+        having = list(zip(self.right, self.seen, strict=True))
+        if not self.whole:
+            return [side for side in having if side[1]]
+        pairs = list(zip(having, self.absences, strict=True))
+        tested = [(has, lacks) for has, lacks in pairs if has[1] and lacks[1]]
+        return [side for pair in tested or pairs for side in pair if side[1]]
 
     @model_validator(mode="after")
     def _adds_up(self, info: ValidationInfo) -> Self:
@@ -133,9 +151,9 @@ def site_metrics(by_site: Mapping[str, Tally]) -> dict[str, float]:
     }
 
 
-def bar_over_chance(seen: list[int], deviations: float) -> float:
+def bar_over_chance(seen: list[int], deviations: float, chance: float | None = None) -> float:
     """The balanced accuracy that guessing would not reach on so many images of each class."""
     present = [count for count in seen if count]
-    chance = 1 / len(present)
-    deviation = chance * math.sqrt(chance * (1 - chance) * sum(1 / count for count in present))
+    chance = chance or 1 / len(present)
+    deviation = math.sqrt(chance * (1 - chance) * sum(1 / n for n in present)) / len(present)
     return chance + max(LEAST_LEAD * (1 - chance), deviations * deviation)

@@ -13,6 +13,8 @@ def zero_shot_accuracy(settings: Settings) -> float:
     """Each test image gets the class whose `prompts.template` is nearest to it."""
     if settings.data.kind != "image" or not (medium := method_of(settings).medium()):
         raise InputError("--zero-shot uses scorer.model, which reads only images.")
+    if settings.data.multi_label:
+        raise InputError("--zero-shot names one class, and does not go with data.multi_label.")
     if settings.sites.exchange:
         classes, test = (data := coordinator_data(settings, medium)).classes, data.test
     else:

@@ -39,7 +39,7 @@ METHOD = Declaration(
         # For the zero-shot score of a class that no client holds.
         **dict.fromkeys(
             ("scorer", "prompts.template"),
-            lambda settings: solves(settings) and settings.data.kind == "image",
+            lambda s: solves(s) and s.data.kind == "image" and not s.data.multi_label,
         ),
     },
     check=_check,

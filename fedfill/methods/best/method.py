@@ -146,7 +146,8 @@ class Best(GptFl):
 
     def operations(self) -> list[AnyOp]:
         noised = [SUM_WITH_NOISE] if self.settings.privacy.weights_epsilon else []
-        anew = [solving_anew.SUM_ANEW] if self._solves_anew else []
+        by_class = self._solves_anew and not self.settings.data.multi_label
+        anew = [solving_anew.SUM_ANEW] if by_class else []
         return [*super().operations(), JUDGE, *noised, *anew]
 
     def forecast(self, run: Loaded) -> Forecast:

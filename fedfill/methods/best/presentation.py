@@ -23,7 +23,7 @@ class Kept(Presentation):
         if refit := Weighed(**summary).refit:
             return [refit.in_words()]
         if not (verdict := Weighed(**summary).synthetic):
-            return []
+            return list(filter(None, [summary.get("training_on")]))
         absent = [
             f"Of {name}, which no client holds, the model finds"
             f" {summary['by_class'][name]['recall']:.1%}, and a zero-shot one {recall:.1%}."

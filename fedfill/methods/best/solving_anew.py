@@ -15,6 +15,7 @@ from fedfill.engine.graph import Handle
 from fedfill.engine.round import Round, named
 from fedfill.methods.best.training_on import PATIENCE
 from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.frozen.by_label import steps as label_steps
 from fedfill.methods.frozen.client import SUM, sums_of
 from fedfill.methods.frozen.discriminant import Discriminant
 from fedfill.methods.frozen.noised_sums import Network
@@ -41,6 +42,8 @@ def serve(
         return trained
     if (r.number - r.run.start.first_round) % every and r.number < r.settings.rounds:
         return r.step(keep_serving, before, trained)
+    if r.settings.data.multi_label:
+        return label_steps.solving_anew(r, trained)
     request = Handle(
         lambda: None if r.draft.skipped else Network(weights=trained.peek().weights), trained.tasks
     )

@@ -10,6 +10,7 @@ from fedfill.methods.frozen.records import Solved
 from fedfill.runs.records import RoundRecord
 from fedfill.settings import Settings
 from fedfill.settings.federation import StoppingSettings
+from fedfill.training.tally import Tally
 
 PATIENCE = 3
 LEAST_ERRORS = 20  # among fewer, no likely gain stands out from chance
@@ -34,8 +35,9 @@ def in_words(run: Run) -> str:
         return "No round was left to train the backbone on."
     if (kept := best_round(run)) == first:
         return f"Training on for {done - first} rounds brought no clear gain, and was undone."
-    before, after = (run.folder.manifest(n).validation_accuracy for n in (first, kept))
-    return f"Training on raised the validation accuracy from {before:.1%} to {after:.1%}."
+    before, after = (m.merit(m.validation) for m in map(run.folder.manifest, (first, kept)))
+    what = "balanced " * run.settings.data.multi_label + "validation accuracy"
+    return f"Training on raised the {what} from {before:.1%} to {after:.1%}."
 
 
 def stopping(run: Run) -> StoppingSettings:
@@ -44,7 +46,10 @@ def stopping(run: Run) -> StoppingSettings:
     if first and first.skipped:
         return own  # no head was solved, so there is none to fall back on
     errors, seen = _errors(first) if first else (0, 0)
-    least = max(own.min_gain, math.sqrt(errors) / (seen + 1))
+    error = math.sqrt(errors) / (seen + 1)
+    if first and first.by_label:
+        error = Tally.total(first.by_label.values()).balanced_error
+    least = max(own.min_gain, error)
     return StoppingSettings(patience=own.patience or PATIENCE, min_gain=least)
 
 

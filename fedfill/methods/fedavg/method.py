@@ -41,6 +41,8 @@ class FedAvg(Method[GlobalState]):
     serves_weights = True
 
     def round(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
+        if self.settings.data.multi_label:
+            state = r.step(steps.set_thresholds, state)
         proposed = self.propose(r, state)
         if self.settings.tuning.enabled:
             return r.step(steps.smooth, proposed)
@@ -84,6 +86,7 @@ class FedAvg(Method[GlobalState]):
         scores = score_final_model(r, model)
         scores |= noised_final_score(r, state.served, scores, self.allotment(run).final)
         scores["own_models"] = run.data.test and _own_models(run, state, run.data.test)
+        scores |= {"multi_label": True} if self.settings.data.multi_label else {}
         export_model(model, run.folder / MODEL_FOLDER)  # only now that it has not diverged
         return scores
 

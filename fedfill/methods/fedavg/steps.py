@@ -14,8 +14,18 @@ from fedfill.settings.learning import TrainingSettings
 from fedfill.training import aggregation, robust
 from fedfill.training.bounding import FAR, NEAR, Gauge, shortened, wild_shares
 from fedfill.training.classifier import Weights
+from fedfill.training.objectives import THRESHOLDS, prior_odds
 
 SMALL_MODEL = 1_000_000  # weights, below which sharing a sum among threads costs more than it saves
+
+
+def set_thresholds(r: Round, state: GlobalState) -> GlobalState:
+    """Before the first step: a label is to be named where it is likelier than in any sample."""
+    if state.updates or state.weights[THRESHOLDS].any() or not (held := r.holdings().values()):
+        return state
+    have = torch.tensor([each.train for each in held]).sum(0)
+    odds = prior_odds(have, max(sum(each.count for each in held), int(have.max())))
+    return state.but(weights=state.weights | {THRESHOLDS: odds})
 
 
 def usable(r: Round, updates: Mapping[str, Update]) -> list[str]:

@@ -93,7 +93,7 @@ class Discriminant:
         """
         features = features.double() @ self.axes
         logits = features.new_empty(len(SHRINKAGES), len(labels), len(self.counts))
-        for rows in _alike(groups, max(features.shape[1], len(self.counts))):
+        for rows in groups_alike(groups, max(features.shape[1], len(self.counts))):
             for place, shrinkage in enumerate(SHRINKAGES):
                 logits[place, rows] = self._without(features[rows], labels[rows], shrinkage)
         return logits
@@ -127,7 +127,7 @@ class Discriminant:
         return (self.variances * scales.square()).sum().clamp(min=1e-12)
 
 
-def _alike(groups: Tensor, width: int) -> Iterator[Tensor]:
+def groups_alike(groups: Tensor, width: int) -> Iterator[Tensor]:
     """Rows by group and member, for some groups of one size at a time."""
     order = groups.argsort(stable=True)
     sizes = groups.bincount()[groups[order]]

@@ -15,6 +15,9 @@ from fedfill.methods.fedavg import descends
 from fedfill.methods.fedavg.messages import GlobalState
 from fedfill.methods.fedavg.method import FedAvg
 from fedfill.methods.frozen import alone, noised_steps, secure_steps, steps
+from fedfill.methods.frozen.by_label import client as label_client
+from fedfill.methods.frozen.by_label import steps as label_steps
+from fedfill.methods.frozen.by_label.sums import Histograms
 from fedfill.methods.frozen.client import CONTEST, CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, SUM
 from fedfill.methods.frozen.messages import Pooled
 from fedfill.methods.frozen.noised_sums import SUM_WITH_NOISE
@@ -32,6 +35,8 @@ class Frozen(FedAvg):
             return super().round(r, state)
         if self.settings.privacy.weights_epsilon:
             return r.step(noised_steps.solve, state, noised_steps.release(r, state))
+        if self.settings.data.multi_label:
+            return label_steps.solving_round(r, state)
         if r.run.secure:
             return self._solve_securely(r, state)
         pooled = self.fill(r, r.step(steps.pool, r.ask(SUM, r.cohort, r.given(Empty()))))
@@ -64,6 +69,8 @@ class Frozen(FedAvg):
         return (solved and not descends(self.settings)) or super().spent(run)
 
     def operations(self) -> list[AnyOp]:
+        if self.settings.data.multi_label:
+            return [*super().operations(), *label_client.OPERATIONS]
         exact = [SUM, CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, CONTEST]
         private = self.settings.privacy.weights_epsilon
         return [*super().operations(), *([SUM_WITH_NOISE] if private else exact)]
@@ -75,7 +82,8 @@ class Frozen(FedAvg):
         exported, solution = super().export(r, state), latest(r.run.folder, "solution")
         if noised := latest(r.run.folder, "noised_solution"):
             return exported | {"solution": None, "noised_solution": noised, "sites_alone": {}}
-        contests = alone.contests(r.run, r.run.classifier.with_weights(state.served))
+        model = r.run.classifier.with_weights(state.served)
+        contests = alone.contests(r.run, model) if model.objective.exclusive else {}
         tested = {name: each.model_dump() for name, each in contests.items()}
         return exported | {"solution": solution, "sites_alone": tested}
 
@@ -96,6 +104,8 @@ class Frozen(FedAvg):
         once = _bytes_of_sums(run) * (
             1 + (1 if len(run.data.clients) == 1 else 2) + self.fills(run)
         )
+        if self.settings.data.multi_label:
+            once += Histograms.none(len(run.data.classes)).size()
         return replace(later, bytes_once=once, trains=descends(self.settings))
 
     def fills(self, run: Loaded) -> bool:

@@ -35,7 +35,12 @@ class Solving(Presentation):
         if not (solution := Solved(**summary).solution):
             return ["Too few clients sent sums to solve the head, so it was trained from nothing."]
         notes = []
-        if solution.withheld:
+        if solution.withheld and summary.get("multi_label"):
+            notes.append(
+                f"{solution.withheld:,} labels are wrong in the sums, as fewer than a site's"
+                " least_count of samples have the label, or lack it."
+            )
+        elif solution.withheld:
             notes.append(
                 f"{solution.withheld:,} samples are not in the sums, as their site has fewer than"
                 " its least_count of their class."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from statistics import median_low
+from typing import TypeVar
 
 from fedfill.base import incidents
 from fedfill.engine.round import Round
@@ -19,6 +20,9 @@ WILD = 100  # times the median client's mean square
 NO_SCORES = "No client gave scores, so the head's shrinkage is a usual one."
 NO_SUMS = "it sent no sums, which need sums.send in a site's policy, and least_count of a class"
 
+Sent = TypeVar("Sent")
+AnySums = TypeVar("AnySums", bound=Sums)
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -32,6 +36,11 @@ class Evidence:
 
 
 def pool(r: Round, replies: Mapping[str, Sums]) -> Pooled | None:
+    return Pooled.of(total) if (total := added_up(r, replies)) else None
+
+
+def added_up(r: Round, replies: Mapping[str, AnySums]) -> AnySums | None:
+    """Of those that may count."""
     shape = r.run.classifier.linear_head()["weight"].shape
     sound = (each for each in replies.values() if each.count and not each.fault(*shape))
     usual = median_low([each.power() for each in sound] or [0])
@@ -43,10 +52,10 @@ def pool(r: Round, replies: Mapping[str, Sums]) -> Pooled | None:
         return "its sums are wild" if not found and sums.power() > WILD * usual else found
 
     usable = screen(r, replies, fault)
-    return Pooled.of(reduce(add, map(replies.__getitem__, usable))) if usable else None
+    return reduce(add, map(replies.__getitem__, usable)) if usable else None
 
 
-def to_those_in_it(r: Round, client: str, pooled: Pooled | None) -> Pooled | None:
+def to_those_in_it(r: Round, client: str, pooled: Sent | None) -> Sent | None:
     """A site that gives no sums sees none of the others'."""
     return None if client in r.draft.excluded else pooled
 
