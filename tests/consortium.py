@@ -54,7 +54,7 @@ class Consortium(ExitStack):
         own = [entry for entry in digits if entry.domain == name]
         return write_folders(self.home / "data" / name, own)
 
-    def site(self, name, data, around=None, **policy):
+    def site(self, name, data, /, around=None, **policy):
         """`around(respond, call, request)` can make it misbehave."""
         site = Site(name, str(data), open_policy(**policy), self.home / name)
         return self.start(site.listener(self.store(f"site-{name}", EXCHANGE)), around)

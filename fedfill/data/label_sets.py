@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from fedfill.base.errors import InputError
 from fedfill.data.columns import EMPTY, GATHERINGS, IDS, PEOPLE, Columns, Names, column_key
@@ -48,6 +48,7 @@ class LabelColumns(Columns):
             self.require(names, ["label"])
         self.used.update(self._marks)
         listing.columns |= {table.header[at].strip(): "label" for at in self._marks}
+        listing.marked.update(table.header[at] for at in self._marks)
 
     def label_sets(self) -> list[LabelSet]:
         rows = self._marked() if self._marks else self._listed(self.places["label"])
@@ -161,6 +162,17 @@ def refuse_combinations(listing: Listing) -> None:
                 f" have several, {'put | between them' if is_set else SETTING}. If each"
                 " combination is a class of its own, name them in data.classes."
             )
+
+
+def require_columns(listing: Listing, labels: Iterable[str]) -> None:
+    """A label that nobody looked for is not absent."""
+    marked = set(map(column_key, listing.marked))
+    if marked and (unasked := [name for name in labels if column_key(name) not in marked]):
+        raise InputError(
+            f"{listing.source} has a column for each label, but none for {', '.join(unasked[:20])}."
+            " If no file has such a label, add a column of 0. If nobody looked for it, a model of"
+            " that label can neither learn from these files nor be scored on them."
+        )
 
 
 def is_no_finding(name: str) -> bool:

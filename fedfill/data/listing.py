@@ -30,6 +30,7 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     form: str = ""  # it follows "read as"
     columns: dict[str, str] = field(default_factory=dict)  # the role of each, or "ignore"
+    marked: set[str] = field(default_factory=set)  # the labels, where each has a column
     ignored: Counter[str] = field(default_factory=Counter)  # by a reason that follows "they"
     examples: dict[str, str] = field(default_factory=dict)  # one for each reason
     lost: set[str] = field(default_factory=set)  # the reasons that cost what might be samples

@@ -107,6 +107,11 @@ class Summed(Generic[Request, Reply]):
     # Whether it gets noise and is charged to ε. No patient may then move it further than 1.
     noised: bool = False
 
+    def layers(self, classifier: Classifier) -> int:
+        """In how many parts a sample is: with several labels, among those with or without each."""
+        blueprint = classifier.blueprint
+        return len(blueprint.classes) if self.by_class and blueprint.multi_label else 1
+
 
 @dataclass(frozen=True)
 class ClientOp(Generic[Request, Reply]):

@@ -16,6 +16,7 @@ from fedfill.data.dataset import Dataset
 from fedfill.data.decoding import decode_entries
 from fedfill.data.entry import Entry
 from fedfill.data.holdings import ClientData, Held, Holdings
+from fedfill.data.label_sets import is_no_finding, require_columns
 from fedfill.data.labels import strata
 from fedfill.data.listing import Listing
 from fedfill.data.modality import Medium, Modality
@@ -100,6 +101,8 @@ def coordinator_data(settings: Settings, medium: Medium | None) -> RunData[Any]:
     classes = (
         _class_map(map(tidy_name, settings.data.classes), settings.data) if medium else ONE_CLASS
     )
+    if classes.multi_label and (void := next(filter(is_no_finding, classes.names), None)):
+        raise InputError(f"Sites read {void} as no label at all. Remove it from data.classes.")
     _, listing = _listings(settings, medium, None)
     if listing is None:
         return RunData(classes, {}, None, "sites", 0)
@@ -120,6 +123,7 @@ def _decoded(listing: Listing, classes: ClassMap, medium: Medium | None) -> Any:
     if medium is None:
         return as_samples(listing.entries)
     source, entries = listing.source, listing.entries
+    require_columns(listing, classes.names)
     data = decode_entries(source, entries, classes, medium, listing.rules.skip_unreadable)
     if lost := sorted(_classes_in(entries) - _classes_in(data.entries)):
         raise InputError(

@@ -13,6 +13,7 @@ from fedfill.data.dataset import Dataset, Samples
 from fedfill.data.decoding import decode_entries
 from fedfill.data.disk_cache import cache_in
 from fedfill.data.entry import NO_DOMAIN, Entry, patient_key
+from fedfill.data.label_sets import require_columns
 from fedfill.data.listing import Listing, spelt_as
 from fedfill.data.modality import Medium, Modality, WrongKindError
 from fedfill.data.patients import refuse_lone_patients
@@ -78,7 +79,7 @@ class OwnData:
     def _decode(self, classes: tuple[str, ...], medium: Medium) -> Dataset:
         # The folders above the classes may be named after patients.
         entries = spelt_as(_without_domains(self.entries), classes)
-        if foreign := sorted({entry.label for entry in entries} - set(classes)):
+        if foreign := sorted({name for entry in entries for name in entry.classes} - set(classes)):
             raise RefusalError(
                 "classes",
                 f"The run's classes are {', '.join(classes[:50])}. Rename these of yours, or say"
@@ -86,7 +87,8 @@ class OwnData:
                 + bullets([f"{name}. {suggest(name, classes)}" for name in foreign]),
             )
         with _refusing(), cache_in(self._cache):
-            known = ClassMap(names=classes)
+            require_columns(self._listing, classes)
+            known = ClassMap(names=classes, multi_label=self._rules.multi_label)
             data = decode_entries(self.source, entries, known, medium, self._skip_unreadable)
             if not self._listing.has_upper_folders:
                 refuse_lone_patients(self.source, data.entries, sites_are_clients=False)

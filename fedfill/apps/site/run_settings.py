@@ -43,7 +43,10 @@ def _own(config: RunConfig, policy: Policy, source: str) -> Layer:
         "prompts.attempts": config.attempts,
     }
     endpoint = writer.model_dump(include=set(PromptSettings.model_fields) - {"model"})
-    return reduce(merge, (nested(k, v) for k, v in names.items() if v), {"prompts": endpoint})
+    own: Layer = {"prompts": endpoint}
+    if config.settings.get("data.multi_label"):  # such a run has none, and the default is one
+        own["generator"] = {"model": None}
+    return reduce(merge, (nested(k, v) for k, v in names.items() if v), own)
 
 
 def _known(wish: str | None, models: Collection[str]) -> str | None:

@@ -99,6 +99,7 @@ class Site:
         settings = asked.model_copy(
             update={"privacy": self._policy.privacy.applied_to(asked.privacy)}
         )
+        _require_same_labels(settings, self._policy)
         operations = table.declared(method_of(asked).operations(), config.secure)
         declined = consent.declined_replies(operations.values(), self._policy, config, settings)
         if call.operation == JOIN:
@@ -252,6 +253,18 @@ def _read(kind: type[Request], message: Message) -> Request:
         raise RefusalError("call", f"The request is of another form: {error}") from None
 
 
+def _require_same_labels(settings: Settings, policy: Policy) -> None:
+    if (several := settings.data.multi_label) != policy.data.multi_label:
+        kind = "any number of labels" if several else "one class"
+        raise RefusalError(
+            "data",
+            f"The run gives each sample {kind}. To take part, give such data, and set"
+            f" data.multi_label to {str(several).lower()} in the policy.",
+        )
+    if several and settings.privacy.protects:
+        raise RefusalError("policy", "The policy sets an ε, which a run with several labels lacks.")
+
+
 def _blueprint(config: RunConfig, settings: Settings) -> Blueprint | None:
     """It must be for the method's kind of data, or an operation would be handed another kind."""
     told = config.blueprint
@@ -260,6 +273,8 @@ def _blueprint(config: RunConfig, settings: Settings) -> Blueprint | None:
     except (InputError, ValidationError):
         raise RefusalError("call", UNKNOWN) from None
     if (blueprint.medium.kind if blueprint else TEXT) != MODALITIES[settings.data.kind]:
+        raise RefusalError("call", UNKNOWN)
+    if blueprint and blueprint.multi_label != settings.data.multi_label:
         raise RefusalError("call", UNKNOWN)
     return blueprint
 

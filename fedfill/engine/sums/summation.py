@@ -144,7 +144,9 @@ class Summation(Generic[Reply]):
         """A count that the transport did not believe has been lowered."""
         if not (offer := reply.offer) or not offer.is_from(name):
             return False
-        return self._op.only_scores or reply.count == sum(offer.behind)
+        assert self._op.summed
+        layers = self._op.summed.layers(self._run.classifier)
+        return self._op.only_scores or reply.count * layers == sum(offer.behind)
 
     def _unmask(self, roster: Roster, survivors: list[str]) -> bool:
         name, statement = self._op.name, arrival(roster, survivors)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fedfill.data.holdings import ClientData
+from fedfill.data.labels import part_sizes
 from fedfill.engine.client import AnyOp, Client, ClientOp, Reveals
 from fedfill.engine.payload import Payload
 from fedfill.engine.sums import messages
@@ -64,12 +65,13 @@ def offer(allowed: Mapping[str, AnyOp], client: Client, invitation: Invitation) 
         raise ObjectionError("nothing")
     elif summed.by_class:
         classes = len(client.classifier.blueprint.classes)
-        behind = tuple(np.bincount(samples.labels, minlength=classes).tolist())
+        behind = tuple(part_sizes(samples.labels, classes).tolist())
     else:
         behind = (len(samples),)
+    count = sum(behind) // summed.layers(client.classifier)
     is_score = Reveals.SCORES in op.reveals and not summed.noised
     has_epsilon = op.keeps_epsilon and bool(client.settings.privacy.weights_epsilon)
-    tells_it_anyway = is_score and limits.scores and sum(behind) >= limits.least_count
+    tells_it_anyway = is_score and limits.scores and count >= limits.least_count
     terms = Terms(
         question=_question(op, client, invitation.request, invitation.share),
         behind=behind,
@@ -82,7 +84,7 @@ def offer(allowed: Mapping[str, AnyOp], client: Client, invitation: Invitation) 
         colluders=client.settings.privacy.colluders,
     )
     member.sums[op.name] = partner = Partner(client.name, member, terms)
-    return Offered(offer=partner.offer, count=0 if op.only_scores else sum(behind))
+    return Offered(offer=partner.offer, count=0 if op.only_scores else count)
 
 
 def share(client: Client, request: Introduction) -> Shares:
