@@ -23,7 +23,6 @@ from fedfill.engine.validation import SERVED, Models
 from fedfill.runs.pool.stock import take_stock
 from fedfill.runs.records import RoundRecord, share_right
 from fedfill.runs.run_folder import CHECKPOINT_FILE, round_file
-from fedfill.runs.versions import keep_versions
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.training import metrics
@@ -153,7 +152,7 @@ def version(r: Round, _committed: None) -> None:
 
 
 def record_versions(run: Run) -> None:
-    keep_versions(run.folder, run.settings.history, best_round(run))
+    run.keeper.keep(best_round(run))
 
 
 def _state_before(run: Run, method: Method[Any], number: int) -> Payload:
