@@ -73,6 +73,10 @@ class Presentation:
     def breakdown(self, summary: Summary) -> Breakdown | None:
         return None
 
+    def uses_synthetic(self, summary: Summary) -> bool | None:
+        """Whether its part of the run put synthetic data into the model, if it has a say."""
+        return None
+
     def set_aside(self, summary: Summary) -> str | None:
         """What the run left out, if it found its synthetic data useless."""
         return None

@@ -6,6 +6,7 @@ from typing import Any
 from fedfill.base import incidents
 from fedfill.base.errors import InputError, bullets
 from fedfill.base.hardware import ALL_THREADS, use_threads
+from fedfill.engine.card.origin import describe_model
 from fedfill.engine.graph import Scheduler
 from fedfill.engine.method import method_of
 from fedfill.engine.rounds import after_the_rounds, record_versions
@@ -72,6 +73,7 @@ def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
         "privacy": guarantees(manifests, r.draft.privacy),
         "incidents": incidents.collect(),
     }
+    describe_model(run, summary)
     run.folder.save_summary(summary)
     record_versions(run)
     return summary

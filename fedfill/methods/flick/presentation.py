@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedfill.engine.presentation import Presentation, Table, percent
+from fedfill.engine.presentation import Presentation, Summary, Table, percent
 from fedfill.methods.flick.records import Decided
 from fedfill.runs.pool.bans import erased_images
 from fedfill.runs.pool.ledger import Ledger
@@ -27,6 +27,9 @@ class Decisions(Presentation):
             for client in () if life.withdrawn or each in erased else life.holders:
                 received.setdefault(client, Counter())[life.label] += 1
         return {"decisions": decisions, "received": received}
+
+    def uses_synthetic(self, summary: Summary) -> bool:
+        return True  # also what a warm start has left out of the model, but in the pool
 
     def artifacts(self, manifest: RoundRecord, classes: Sequence[str]) -> dict[str, Table]:
         decision = Decided(**manifest.details).decision

@@ -20,6 +20,10 @@ class Verdict(Presentation):
         warm = Warmed(**manifest.details).warm_start
         return [warm.in_words(noun)] if warm else []
 
+    def uses_synthetic(self, summary: Summary) -> bool | None:
+        warm = Warmed(**summary).warm_start
+        return warm.used if warm else None
+
     def set_aside(self, summary: Summary) -> str | None:
         warm = Warmed(**summary).warm_start
         return "its warm start" if warm and not warm.used else None
