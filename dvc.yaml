@@ -1,6 +1,7 @@
 # The demo. Run folders persist, so that a killed stage resumes. When a stage's settings, data or
 # code change, --set-aside moves its old run to runs/earlier/ and starts anew.
-# They hold captions, so `dvc push` leaves them here. It sends results/, which has copies to share.
+# They hold captions, so `dvc push` leaves them here. It sends results/, which has copies to share,
+# and model/, which holds no site's counts.
 stages:
   prepare:
     cmd: fedfill demo-data data/demo
@@ -68,6 +69,11 @@ stages:
     outs:
       - runs/local: {persist: true, push: false}
 
+  model:
+    cmd: fedfill copy-model runs/best --out model
+    deps: [runs/best/model, fedfill/apps/inference]
+    outs: [model]
+
   report:
     cmd: fedfill report runs/best --out results
       --baseline runs/fedavg
@@ -77,6 +83,12 @@ stages:
     deps: [runs/fedavg, runs/tuned, runs/flick, runs/best, runs/local, fedfill/apps,
       fedfill/report]
     outs: [results]
+
+artifacts:
+  model:
+    path: model
+    type: model
+    desc: The classifier with its card. `dvc pull model` fetches it alone.
 
 metrics:
   - results/metrics.json

@@ -5,14 +5,21 @@ Every other module is internal and may change.
 """
 
 import os
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from fedfill.base.errors import InputError
 
 if TYPE_CHECKING:
+    from fedfill.apps.model import Model
     from fedfill.apps.pool import Pool
+    from flows.api import FinishedRun, compare, run
 
-__all__ = ["InputError", "Pool"]
+__all__ = ["FinishedRun", "InputError", "Model", "Pool", "compare", "run"]
+
+# They bring PyTorch, pandas or Prefect, which `import fedfill` should not wait for.
+_HOMES = {"Model": "fedfill.apps.model", "Pool": "fedfill.apps.pool"}
+_HOMES |= dict.fromkeys(("FinishedRun", "compare", "run"), "flows.api")
 
 # Piper brings ONNX Runtime, which reports to its maker unless it finds this when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -21,9 +28,10 @@ os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 
 def __getattr__(name: str) -> Any:
-    # Pool brings pandas and Arrow with it, which `fedfill --help` should not wait for.
-    if name != "Pool":
+    if name not in _HOMES:
         raise AttributeError(f"module 'fedfill' has no attribute {name!r}")
-    from fedfill.apps.pool import Pool
+    return resolve_name(f"{_HOMES[name]}:{name}")
 
-    return Pool
+
+def __dir__() -> list[str]:
+    return __all__

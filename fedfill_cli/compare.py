@@ -4,14 +4,11 @@ from typing import Annotated
 
 from typer import Option
 
-from fedfill.apps.comparison.plan import Common, default_recipes, plan
-from fedfill.settings.layers import DEFAULT_FILE
+from fedfill.apps.comparison.plan import Common
 from fedfill.settings.registry import USUAL_RECIPES
 from fedfill_cli.options import AsJson, Assignments, Params, Presets
 from fedfill_cli.terminal import say, show_table
-from flows.connection import await_server, prefect_server
-
-SEEDS = (0, 1, 2)
+from flows.launch import launch_comparison
 
 
 def compare(
@@ -44,14 +41,12 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Run or resume recipes over seeds and settings, and say whether synthetic data helped."""
-    common = Common(presets or (), params or (None if presets else DEFAULT_FILE), assignments or ())
-    trials = plan(common, recipes or default_recipes(common), seeds or SEEDS, varied or ())
-    with prefect_server():
-        from fedfill.apps.comparison.presentation import HEADER, further_tables, legend, table
-        from flows import compare as flow
+    common = Common(presets or (), params, assignments or ())
+    comparison = launch_comparison(
+        common, out, recipes or (), seeds or (), varied or (), target, zero_shot
+    )
+    from fedfill.apps.comparison.presentation import HEADER, further_tables, legend, table
 
-        await_server()
-        comparison = flow.compare(trials, out, target, zero_shot)
     if as_json:
         print(comparison.model_dump_json(indent=1))
         return

@@ -9,11 +9,12 @@ from typer import Argument, Option, confirm
 
 import fedfill
 from fedfill.base.errors import InputError, bullets
+from fedfill.base.narration import printable
 from fedfill.base.progress import console as diagnostics
 from fedfill_cli.frames import print_json, show_frame
 from fedfill_cli.inspecting import OfClass, OfClient, WithFlag
 from fedfill_cli.options import AsJson, Everything, Reason, RoundNumber, RunDir
-from fedfill_cli.terminal import printable, say
+from fedfill_cli.terminal import say
 
 if TYPE_CHECKING:
     from fedfill.apps.curation.purge import PurgeReport

@@ -8,15 +8,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fedfill.apps.inference.rules import reading_from
 from fedfill.base.errors import InputError
 from fedfill.settings import validate
 from fedfill.settings.data import DataSettings, UpperFolders
-from fedfill.settings.registry import RECOMMENDED
+from fedfill_cli.options import ReadingAssignments
 from fedfill_cli.project import repository
-from fedfill_cli.project.files import project_files
+from fedfill_cli.project.files import OUTPUTS, project_files
 from fedfill_cli.project.plan import Endpoint, plan_for
 from fedfill_cli.project.watching import listed_folders
-from fedfill_cli.reading import ReadingAssignments, reading_from
 from fedfill_cli.terminal import say
 
 
@@ -60,7 +60,7 @@ def init(
     places = (Path(os.path.relpath(each)) if is_movable else each for each in listed or ())
     watched = None if listed is None else [_as_seen_from(folder, place) for place in places]
     files = project_files(own, tested, plan, watched)
-    if taken := [name for name in files if (folder / name).exists()]:
+    if taken := [name for name in (*files, *OUTPUTS) if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Nothing was changed.")
 
     for name, text in files.items():
@@ -74,7 +74,7 @@ def init(
     say(f"Created {folder}. Look over its params.yaml, and then:\n")
     say(f"  cd {shlex.quote(str(folder))}")
     say("  fedfill check   # what it would download, and how long it would take")
-    say(f"  dvc repro       # writes runs/{RECOMMENDED}/model and results/report.html")
+    say("  dvc repro       # writes model/ and results/report.html")
 
 
 def _require_place(folder: Path, sources: list[Path]) -> None:

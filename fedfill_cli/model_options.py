@@ -15,6 +15,10 @@ PlugInName = Annotated[
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")
 ]
+OwnRun = Annotated[
+    str | None,
+    Option("--run", metavar="RUN", help="The run that has a copied model's list of files."),
+]
 GlobalHead = Annotated[bool, Option("--global", help="Use the global head, and no plug-in.")]
 
 

@@ -17,6 +17,10 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="One setting. Applied last."),
 ]
+ReadingAssignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="How to read the data, such as data.columns."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 RunDir = Annotated[str, Argument(metavar="RUN", help="A run folder, here or on S3.")]
 Out = Annotated[str, Option(metavar="DIR", help="The run folder, here or on S3.")]

@@ -1,6 +1,5 @@
 """`fedfill run`, `fedfill fork` and `fedfill report`."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,20 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fedfill.base.allocator import separate_heaps
-from fedfill.base.errors import InputError
 from fedfill.settings import Settings, resolve
 from fedfill.settings.inheritance import forked
 from fedfill.settings.layers import warn_of_unread
 from fedfill.settings.model import SMALL_CNN
 from fedfill_cli.options import Assignments, Out, Params, Presets
 from fedfill_cli.terminal import say, show_table
-from flows.connection import await_server, prefect_server
+from flows.launch import launch_run, settings_of
 
 if TYPE_CHECKING:
     from fedfill.engine.fork import Fork
     from fedfill.report.results import Result
-
-logger = logging.getLogger("fedfill")
 
 
 def run(
@@ -39,14 +35,7 @@ def run(
     ] = False,
 ) -> None:
     """Train, or resume after the last whole round."""
-    try:
-        settings = resolve(presets or (), params, assignments or ())
-    except InputError:
-        if params and params.name == "settings.yaml":
-            _name_damage(params.parent)
-        raise
-    warn_of_unread(settings, assignments or ())
-    _train(settings, out, set_aside)
+    _train(settings_of(presets or (), params, assignments or ()), out, set_aside)
 
 
 def fork(
@@ -80,31 +69,14 @@ def report(
     _show_results(write_comparison(run, baselines or (), out), str(out))
 
 
-def _name_damage(place: Path) -> None:
-    """A run's own settings were valid when it stored them, so they may need a repair."""
-    from fedfill.runs.run_folder import RUN_FILE, RunFolder
-
-    if (place / RUN_FILE).exists():
-        RunFolder.at(place).stored_settings()
-
-
 def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None) -> None:
-    logger.info("Loading data and models for %s.", out)
     is_tiny = settings.reads("model.name") and (settings.model.name, settings.model.code) == (
         SMALL_CNN,
         None,
     )
     if is_tiny and not settings.generates:
         separate_heaps()
-    with prefect_server():
-        from fedfill.engine.admission import open_run
-        from fedfill.report.results import Result
-        from flows.run import execute
-
-        with open_run(settings, out, set_aside, fork) as opened:
-            await_server()
-            execute(opened)
-            _show_results([Result.read(opened.folder)], out)
+    _show_results([launch_run(settings, out, set_aside, fork)], out)
 
 
 def _show_results(results: Sequence["Result"], out: str) -> None:

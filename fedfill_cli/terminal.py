@@ -3,7 +3,6 @@
 import io
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -11,42 +10,19 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from fedfill.base.narration import narrate, printable
 from fedfill.base.progress import console as diagnostics
 
-QUIET_LIBRARIES = {
-    "DIFFUSERS_VERBOSITY": "critical",
-    "DVC_NO_ANALYTICS": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_VERBOSITY": "error",
-    "TOKENIZERS_PARALLELISM": "false",
-    "TRANSFORMERS_VERBOSITY": "error",
-}
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 UNLIMITED_WIDTH = 10_000
 
 
-class _Lines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        text = printable(f"{'warning: ' if warning else ''}{record.getMessage()}")
-        diagnostics.print(text, style="yellow" if warning else None)
-
-
 def set_up() -> None:
-    for name, value in QUIET_LIBRARIES.items():
-        os.environ.setdefault(name, value)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     if not diagnostics.is_terminal:
         os.environ.setdefault("TQDM_DISABLE", "1")
-    logger = logging.getLogger("fedfill")
-    logger.handlers, logger.propagate = [_Lines()], False
-    logger.setLevel(logging.INFO)
-
-
-def printable(text: str) -> str:
-    """File names and captions must not be able to steer the terminal."""
-    return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
+    logging.getLogger("fedfill").handlers = []
+    narrate()
 
 
 def say(text: str) -> None:

@@ -9,6 +9,7 @@ from fedfill.modalities.run_data import read_splits
 from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import resolve
 from tests.helpers import as_options, write_folders
+from tests.scores import right_of_all
 
 
 def test_the_export_gives_the_reported_accuracy_in_a_new_process(flick_run, tmp_path):
@@ -25,12 +26,12 @@ def test_the_export_gives_the_reported_accuracy_in_a_new_process(flick_run, tmp_
 def test_predict_agrees_with_evaluate(fedfill, flick_run, tmp_path, digits):
     root = write_folders(tmp_path, digits[::5])
     predictions = json.loads(fedfill("predict", flick_run / "model", root, "--json")[1])
-    accuracy = json.loads(fedfill("evaluate", flick_run, root, "--json")[1])["accuracy"]
+    scored = json.loads(fedfill("evaluate", flick_run, root, "--json")[1])
     right = [each["path"].split("/")[-2] == each["label"] for each in predictions]
-    assert sum(right) / len(digits[::5]) == accuracy
+    assert right_of_all(scored) == (sum(right), len(digits[::5]))
     assert list(predictions[0]["scores"]) == ["zero", "one", "seven"]
     assert sum(predictions[0]["scores"].values()) == pytest.approx(1)
-    assert f"Accuracy {accuracy:.1%}" in fedfill("evaluate", flick_run, root)[1]
+    assert f"Accuracy {scored['accuracy']:.1%}" in fedfill("evaluate", flick_run, root)[1]
 
 
 def test_check_shows_the_split_and_a_ceiling_that_the_run_keeps(fedfill, small, flick_run):

@@ -61,6 +61,7 @@ def test_sites_become_the_clients_and_a_relative_path_stays_relative(init, tmp_p
     assert list(json.loads(call("dvc", "status", "--json"))) == [
         "train-frozen",
         "train-best",
+        "model",
         "report",
     ]
 

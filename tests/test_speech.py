@@ -24,7 +24,15 @@ from fedfill.synthesis.generators.sounds import SoundDiffusion
 from fedfill.synthesis.generators.speech import Speech
 from flows.run import execute
 from tests.consortium import MEETING
-from tests.helpers import SITES, as_options, browsing, page_at, weights_of, write_folders
+from tests.helpers import (
+    SITES,
+    as_options,
+    browsing,
+    page_at,
+    right_of_all,
+    weights_of,
+    write_folders,
+)
 
 VOICE = "en_US-john-medium"
 WORDS = ("one", "six", "zero")
@@ -189,7 +197,7 @@ def test_the_exported_model_reads_folders_and_names_bad_clips(
     scored = json.loads(fedfill("evaluate", spoken_run, root, "--json")[1])
     predicted = json.loads(fedfill("predict", spoken_run, root, "--json")[1])
     right = [each["label"] == each["path"].split("/")[-2] for each in predicted]
-    assert (scored["count"], scored["accuracy"]) == (45, np.mean(right))
+    assert right_of_all(scored) == (sum(right), 45)
 
     (root / "chalk/one/half.wav").write_bytes(clips[0].content[:3000])
     (root / "scan/six/mute.wav").write_bytes(waves.to_wav(np.zeros(8000, np.float32)))

@@ -74,7 +74,7 @@ class Redaction:
 
     def changes_tensors(self, key: str) -> bool:
         """Whether the header of this safetensors file can hold something to withhold."""
-        return key.endswith(CHECKPOINT_FILE) and (self._hides_model or bool(self.aliases.by_name))
+        return key.endswith(CHECKPOINT_FILE) and (self.hides_model or bool(self.aliases.by_name))
 
     def content(self, key: str, content: bytes) -> bytes:
         match PurePosixPath(key).suffix:
@@ -86,7 +86,7 @@ class Redaction:
                 return self._pool(content) if self.withholds else content
             case ".safetensors":
                 return self._checkpoint(content) if self.changes_tensors(key) else content
-            case ".txt" if self._hides_model:
+            case ".txt" if self.hides_model:
                 return WITHHELD.encode()
             case ".yaml" if key == SETTINGS_FILE:
                 before = parse_yaml(content, key)
@@ -106,11 +106,11 @@ class Redaction:
         return {slug(name): alias for name, alias in self.aliases.by_name.items()}
 
     @property
-    def _hides_model(self) -> bool:
+    def hides_model(self) -> bool:
         return self.learns_text and not self.shared.captions
 
     def _record(self, key: str, record: dict[str, Any]) -> dict[str, Any]:
-        if self._hides_model and key.endswith((PROMPTS_FILE, BLUEPRINT_FILE)):
+        if self.hides_model and key.endswith((PROMPTS_FILE, BLUEPRINT_FILE)):
             record = _without_learnt_text(record)
         elif key.endswith(PROMPTS_FILE) and not self.shared.captions:
             prompts = [_without_captions(each, "text", "given") for each in record["prompts"]]
@@ -127,7 +127,7 @@ class Redaction:
 
     def _needed_to_go_on(self, record: dict[str, Any]) -> str | None:
         """It goes among the inputs, which no run then matches: training would go on wrongly."""
-        if self._hides_model:
+        if self.hides_model:
             return "captions"
         return "names" if record["clients"].keys() & self.aliases.by_name.keys() else None
 
@@ -173,7 +173,7 @@ class Redaction:
         from fedfill.storage.message import Message  # PyTorch is slow to import
 
         state = Message.from_bytes(content)
-        fields = _without_learnt_text(state.fields) if self._hides_model else state.fields
+        fields = _without_learnt_text(state.fields) if self.hides_model else state.fields
         fields = self.aliases.within(fields)
         return content if fields == state.fields else Message(state.tensors, fields).sealed()
 

@@ -20,6 +20,7 @@ from fedfill.settings.watching import watched
 from fedfill_cli.project.plan import Plan
 
 TEMPLATES = Path(__file__).parent
+OUTPUTS = ("model", "results")  # DVC deletes whatever is there before it runs their stages
 DEMO_STAGES, OWN_STAGES = (*USUAL_RECIPES, ALONE), (SOLVED, RECOMMENDED)
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from fedfill.apps.inference.rules import hint_for
 from fedfill.base.errors import InputError
 from fedfill.settings.data import DataSettings
-from fedfill_cli.reading import hint_for
 
 if TYPE_CHECKING:
     from fedfill.data.listing import Listing

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from platformdirs import user_state_path
 from pydantic import BaseModel
 
 from fedfill.apps.site.policy import SecurePolicy, SplitPolicy
 from fedfill.base.errors import InputError
+from fedfill.base.site_states import states_folder
 from fedfill.runs.privacy.budget import PrivacyBudget
 from fedfill.secure.partner import Member
 from fedfill.secure.repeats import MOST_CONSENTS, EarlierSums, lock_of
@@ -40,7 +40,7 @@ class Identity(BaseModel):
 
 class SiteState:
     def __init__(self, name: str) -> None:
-        self.path = user_state_path("fedfill") / "sites" / name
+        self.path = states_folder() / name
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self.path.chmod(0o700)
         self.folder = Store(self.path)
