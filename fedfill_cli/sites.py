@@ -73,7 +73,7 @@ def site(
     if not exchange:
         raise InputError("Say where the coordinator listens, with --exchange or FEDFILL_EXCHANGE.")
     policy_file.require_decisions(rules)
-    mailboxes, state = _mailboxes(exchange), SiteState(name)
+    mailboxes, state = mailboxes_at(exchange), SiteState(name)
 
     from fedfill.apps.site import format_1
     from fedfill.apps.site.site import Site
@@ -108,7 +108,7 @@ def worker(
     from fedfill.synthesis.generators.sounds import PIPELINES
     from fedfill.synthesis.generators.worker import Worker
 
-    queue, name = _mailboxes(settings.generator.queue), require_name(name)
+    queue, name = mailboxes_at(settings.generator.queue), require_name(name)
     diffusion = PIPELINES[settings.data.kind](
         settings.generator, choose_device(settings.device), speed=settings.speed
     )
@@ -151,7 +151,7 @@ def _simulated_policy(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _mailboxes(address: str) -> "Store":
+def mailboxes_at(address: str) -> "Store":
     from fedfill.storage.s3 import PREFIX
     from fedfill.storage.store import Store
 

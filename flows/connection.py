@@ -96,16 +96,16 @@ def is_temporary() -> bool:
     return bool(password and password.get_secret_value().startswith(f"{TEMPORARY_USER}:"))
 
 
-def await_server() -> None:
+def await_server(patiently: bool = True) -> None:
     from prefect import settings
     from prefect.client.orchestration import get_client
     from prefect.exceptions import PrefectHTTPStatusError
 
     url, deadline = settings.PREFECT_API_URL.value(), time.monotonic() + FIRST_CONTACT_SECONDS
     with get_client(httpx_settings={"timeout": START_SECONDS}, sync_client=True) as client:
-        if error := client.api_healthcheck():
+        if (error := client.api_healthcheck()) and patiently:
             logger.warning("Waiting up to %d s for Prefect at %s.", FIRST_CONTACT_SECONDS, url)
-        while error and time.monotonic() < deadline:
+        while error and patiently and time.monotonic() < deadline:
             time.sleep(1)
             error = client.api_healthcheck()
         if error:
