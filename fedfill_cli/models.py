@@ -63,13 +63,15 @@ def predict(
         _show(predictions, declining)
         calibration = None if head and head.plug_in else model.classifier.calibration
         say(f"The scores are {calibration.in_words() if calibration else 'not calibrated'}.")
+        if model.classifier.blueprint.multi_label:
+            say("The probability is that of the whole answer. --csv has each label's.")
         if head:
             say(head.in_words())
 
 
 def _show(predictions: Sequence["Prediction"], declining: "Declining") -> None:
     rows = (
-        (p.path, p.label or f"{p.declined} ({p.likeliest}?)", f"{p.scores[p.likeliest]:.1%}")
+        (p.path, p.label or f"{p.declined} ({p.likeliest}?)", f"{p.probability:.1%}")
         for p in predictions
     )
     show_table(("path", "label", "probability"), rows, left=2)
@@ -96,5 +98,7 @@ def export_onnx(
     Store.at(file.parent).write(file.name, to_onnx(model.classifier))
     shape = model.classifier.blueprint.medium.shape
     say(f"Wrote {file}. It takes uint8 {INPUT}, each {shape}, and gives {OUTPUT} by class.")
+    if model.classifier.blueprint.multi_label:
+        say("A label holds where its score is over the one in the file's `thresholds` property.")
     if model.store:
         say("It has the global head, and no plug-in.")

@@ -1,9 +1,14 @@
 """Whole runs in which an image may have several labels, or none."""
 
+import csv
+import json
+import shutil
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
-from sklearn import linear_model
+from sklearn import linear_model, metrics
 
 from fedfill.data.parquet import write_parquet
 from fedfill.engine.models import load_model
@@ -19,6 +24,7 @@ from fedfill.training.objectives import THRESHOLDS, AnyOfLabels
 from fedfill.training.tally import Tally
 from tests.consortium import MEETING
 from tests.helpers import SITES
+from tests.trees import put
 
 CPU = torch.device("cpu")
 LABELS = ("chalk", "odd", "seven")
@@ -112,6 +118,41 @@ def test_one_round_gives_a_model_with_evidence_for_each_label(solved):
     pooled = summary["evidence"]["pooled"]
     assert (tuple(pooled["by_class"]), pooled["count"]) == (LABELS, summary["count"])
     assert summary["evidence"]["confusion"] == []
+    assert "only if all of its labels are right" in (solved / "report.html").read_text()
+
+
+@pytest.fixture
+def images(digits, tmp_path):
+    """A list of some of them, as files."""
+    lines = [f"{n}.png,{'|'.join(labels_of(e)) or 'No Finding'}" for n, e in enumerate(digits)]
+    for n, entry in enumerate(digits):
+        put(tmp_path / f"images/{n}.png", entry.content)
+    return put(tmp_path / "images/list.csv", "\n".join(["path,labels", *lines[::3]]))
+
+
+def test_predict_names_the_labels_that_evaluate_and_onnx_score(solved, images, fedfill, tmp_path):
+    model = shutil.copytree(solved / "model", tmp_path / "model")  # away from its run's settings
+    found = json.loads(fedfill("predict", model, images, "--json")[1])
+    truth = [[name in line for name in LABELS] for line in images.read_text().splitlines()[1:]]
+    said = [[name in each["labels"] for name in LABELS] for each in found]
+    scores = np.array([[*each["scores"].values()] for each in found])
+    assert {sum(row) for row in said} >= {0, 1, 2}
+    scored = json.loads(fedfill("evaluate", model, images, "--json")[1])
+    assert scored["accuracy"] == pytest.approx(metrics.accuracy_score(truth, said))
+    assert scored["auroc"] == pytest.approx(metrics.roc_auc_score(truth, scores))
+    assert scored["recall"] == pytest.approx(metrics.recall_score(truth, said, average="macro"))
+    rows = list(csv.DictReader(fedfill("predict", model, images, "--csv")[1].splitlines()))
+    assert [row["label"] for row in rows] == ["|".join(e["labels"]) or "no label" for e in found]
+    assert fedfill("export-onnx", model, tmp_path / "m.onnx")[0] == 0
+    about = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map
+    assert (scores > json.loads(about["thresholds"])).tolist() == said
+
+
+def test_a_label_without_a_column_is_not_scored_as_absent(solved, images, fedfill):
+    put(images, "path,odd,seven\n0.png,0,0\n1.png,1,1\n")
+    status, _, complaint = fedfill("evaluate", solved, images)
+    assert status
+    assert "but none for chalk" in " ".join(complaint.split())
 
 
 @pytest.mark.parametrize("change", ["clients.partition=dirichlet", "secure.enabled=true"])

@@ -43,7 +43,11 @@ def promotion(verdict: Verdict, redaction: Redaction) -> str:
     verdict = _redacted(verdict, redaction)
     sites = next(iter(verdict.tallies.values()), {})
     rows = [
-        (site, sum(own.seen), *(percent(each[site].accuracy) for each in verdict.tallies.values()))
+        (
+            site,
+            own.samples.seen,
+            *(percent(each[site].accuracy) for each in verdict.tallies.values()),
+        )
         for site, own in sites.items()
     ]
     models = [f"validation accuracy of the {name} model" for name in verdict.tallies]

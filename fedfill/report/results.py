@@ -69,6 +69,11 @@ class Result:
     def notes(self) -> list[str]:
         """Whatever went less well than the accuracy alone would suggest."""
         summary, notes = self.summary, []
+        if self.settings.data.multi_label and summary["accuracy"] is not None:
+            notes.append(
+                "The accuracy counts an answer only if all of its labels are right. The balanced"
+                " one is the mean of each label's sensitivity and specificity."
+            )
         if count := summary["images_skipped"]:
             notes.append(f"{count} unreadable images were skipped.")
         for reason, count in summary["left_out"].items():

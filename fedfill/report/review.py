@@ -1,7 +1,7 @@
 """A run's scores as a reviewer reads them: the weak spots first, and then the evidence."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -40,6 +40,10 @@ class Review:
     def holder(self) -> str:
         return "site" if self.result.settings.sites.exchange else "client"
 
+    @property
+    def multi_label(self) -> bool:
+        return self.result.settings.data.multi_label
+
     @cached_property
     def by_class(self) -> Counts:
         return self._counts("by_class", "recall")
@@ -64,7 +68,9 @@ class Review:
             (self.unit, self.by_domain, scored),
             (self.holder, self.by_client, f"validation {noun}s"),
         )
-        for kind, counts, samples in kinds:
+        if self.multi_label:  # the share that is wholly right says little
+            found += self._lowest_areas()
+        for kind, counts, samples in () if self.multi_label else kinds:
             if len(counts) > 1 and (name := lowest(counts)):
                 right, seen = counts[name]
                 found.append(
@@ -110,6 +116,13 @@ class Review:
 
     def clients(self, most: int) -> Counts:
         return _worst_of(self.by_client, self.by_client, most)
+
+    def _lowest_areas(self) -> Iterator[str]:
+        for kind, key in (("label", "by_class"), (self.unit, "by_domain")):
+            rows = self.result.summary.get(key, {}).items()
+            areas = {name: own["auroc"] for name, own in rows if own.get("auroc") is not None}
+            if len(areas) > 1 and areas[name := min(areas, key=areas.__getitem__)] < 1:
+                yield f"The worst {kind} is {name}, with an AUROC of {areas[name]:.1%}."
 
     def _taken_for(self, name: str) -> str:
         other = next(((b, count) for a, b, count in self.mix_ups if a == name), None)

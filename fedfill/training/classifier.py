@@ -99,6 +99,11 @@ class Classifier:
     def temperature(self) -> float:
         return self.calibration.temperature if self.calibration else 1
 
+    def thresholds(self) -> list[float]:
+        """With several labels: for each, the score above which it is named."""
+        undecided = torch.zeros(len(self.blueprint.classes), dtype=torch.float64)
+        return self.objective.probabilities(undecided).tolist()
+
     def with_weights(self, weights: Weights, device: torch.device | None = None) -> "Classifier":
         """A copy that the caller may train."""
         network = copy.deepcopy(self.network, {id(each): each for each in self._frozen().values()})

@@ -58,6 +58,8 @@ def to_onnx(classifier: Classifier) -> bytes:
     program.model.metadata_props["fedfill"] = json.dumps(about, ensure_ascii=False)
     classes = json.dumps(blueprint.classes, ensure_ascii=False)
     program.model.metadata_props["classes"] = classes
+    if blueprint.multi_label:
+        program.model.metadata_props["thresholds"] = json.dumps(classifier.thresholds())
     program.model.graph.outputs[0].doc_string = f"The probability of each of {classes}"
     content = program.model_proto.SerializeToString()
     (scores,) = onnxruntime.InferenceSession(content).run(None, {INPUT: pixels})

@@ -1,6 +1,7 @@
 """A model's answer for each file."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -15,7 +16,7 @@ from fedfill.apps.inference.reading import account_for
 from fedfill.base.errors import InputError, bullets
 from fedfill.base.progress import track
 from fedfill.data import lists, tables
-from fedfill.data.entry import UnreadableError
+from fedfill.data.entry import UnreadableError, text_of_labels
 from fedfill.data.files import File, locate
 from fedfill.data.folders import sifted, unignored_files
 from fedfill.data.listing import USUAL, Listing
@@ -36,14 +37,35 @@ class Prediction:
     declined: Reason | None = None
 
     @property
+    def probability(self) -> float:
+        """Of the likeliest answer."""
+        return self.scores[self.likeliest]
+
+    @property
     def likeliest(self) -> str:
         return max(self.scores, key=self.scores.__getitem__)
 
     def row(self) -> dict[str, object]:
         """For a table. No class can take the name of another column."""
-        probability = self.scores[self.label] if self.label else None
+        probability = self.probability if self.label else None
         answer = {"label": self.label, "probability": probability, "declined": self.declined}
         return answer | {f"score: {name}": score for name, score in self.scores.items()}
+
+
+@dataclass(frozen=True)
+class LabelsPrediction(Prediction):
+    """Of a model with several labels. `label` has them in one text, as a list may."""
+
+    labels: tuple[str, ...] = ()  # those over their thresholds, even if it declines
+
+    @property
+    def likeliest(self) -> str:
+        return text_of_labels(self.labels)
+
+    @property
+    def probability(self) -> float:
+        """That all of the answer is right."""
+        return math.prod(p if name in self.labels else 1 - p for name, p in self.scores.items())
 
 
 def predict(
@@ -94,17 +116,17 @@ def answers(
             " diverged:" + bullets(spoilt, most=10)
         )
     classes, reasons = blueprint.classes, declining.reasons(objective, logits)
-    return [
-        Prediction(
-            name,
-            None if reason else classes[row.argmax()],
-            dict(zip(classes, row.tolist(), strict=True)),
-            reason,
-        )
-        for name, row, reason in zip(
-            names, objective.probabilities(logits.double()), reasons, strict=True
-        )
-    ]
+    chances, said = objective.probabilities(logits.double()), objective.predict(logits)
+    found: list[Prediction] = []
+    for name, row, answer, reason in zip(names, chances.tolist(), said, reasons, strict=True):
+        scores = dict(zip(classes, row, strict=True))
+        if objective.exclusive:
+            found.append(Prediction(name, None if reason else classes[answer], scores, reason))
+        else:
+            labels = tuple(compress(classes, answer))
+            text = None if reason else text_of_labels(labels)
+            found.append(LabelsPrediction(name, text, scores, reason, labels))
+    return found
 
 
 def _files_at(listing: Listing) -> list[File]:

@@ -8,6 +8,7 @@ from fedfill.data.classes import ClassMap
 from fedfill.data.contradictions import uncontradicted
 from fedfill.data.dataset import Dataset
 from fedfill.data.decoding import decode_entries
+from fedfill.data.label_sets import require_columns
 from fedfill.data.listing import USUAL, Listing
 from fedfill.data.sources import read_source
 from fedfill.data.upper_folders import unname_if_doubtful
@@ -33,10 +34,16 @@ def read_labelled(
     rules: DataSettings = USUAL,
     insists: bool = False,
 ) -> Dataset:
-    classes, medium = ClassMap(names=classifier.blueprint.classes), classifier.blueprint.medium
-    known = rules.model_copy(update={"classes": dict.fromkeys(classes.names)})
+    blueprint, medium = classifier.blueprint, classifier.blueprint.medium
+    if rules.multi_label and not blueprint.multi_label:
+        raise InputError("This model names one class, so data.multi_label cannot be set for it.")
+    classes = ClassMap(names=blueprint.classes, multi_label=blueprint.multi_label)
+    known = rules.model_copy(
+        update={"classes": dict.fromkeys(classes.names), "multi_label": classes.multi_label}
+    )
     listing = read_source(source, medium.kind, known)
     unname_if_doubtful(listing)
+    require_columns(listing, classes.names)
     listing.keep_scored()
     account_for([listing], insists)
     try:
