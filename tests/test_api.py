@@ -3,6 +3,8 @@
 import json
 import re
 import sys
+from inspect import signature
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,13 @@ from fedfill.settings import resolve
 from fedfill.settings.assignments import as_assignments
 from tests.helpers import as_options, call, weights_of, write_folders
 
+GUIDE = Path(__file__).parents[1] / "docs/python.md"
 TIMES = re.compile(r'"seconds": ?[\d.e-]+')
+
+
+@pytest.fixture(autouse=True)
+def logger_put_back(fedfill):
+    """The API changes it as the command does."""
 
 
 def test_importing_it_loads_nothing_heavy():
@@ -91,3 +99,20 @@ def test_bad_input_is_named_before_anything_runs(tmp_path, given, words):
     with pytest.raises(api.InputError, match=re.escape(words)):
         api.compare(tmp_path / "out", presets=["demo"], **given)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_guides_example_runs(prefect_api, digits, tmp_path, monkeypatch, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+    write_folders(tmp_path / "photos", digits)
+    write_folders(tmp_path / "new-photos", digits[:2])
+    monkeypatch.chdir(tmp_path)
+    exec(example.replace('"photos"}', '"photos", "rounds": 1, "subflows": False}'), {})
+    assert len(capsys.readouterr().out.splitlines()) == 4
+
+
+def test_the_calls_take_the_arguments_shown():
+    calls = re.findall(r"^\| `([\w.]+)\((.*?)\)`", GUIDE.read_text(), re.MULTILINE)
+    assert len(calls) == 6
+    for name, arguments in calls:
+        taken = signature(attrgetter(name)(api)).parameters.keys() - {"self"}
+        assert set(re.findall(r"\w+", arguments)) == taken, name

@@ -76,6 +76,20 @@ def test_looking_reruns_nothing_and_an_experiment_only_what_it_changes(reproduce
     assert [weights_of(run) for run in (project / "runs/earlier").glob("*-*")] == [first]
 
 
+def test_a_colleague_pulls_the_model_alone(reproduced, tmp_path):
+    project, call = reproduced
+    call("dvc", "remote", "add", "--default", "shelf", tmp_path / "shelf")
+    call("git", "add", "-A")
+    call("git", "commit", "-m", "Share")
+    call("dvc", "push", "model")
+    call("git", "clone", "--quiet", project, clone := tmp_path / "clone")
+    call("dvc", "pull", "model", cwd=clone)
+    assert weights_of(clone) == weights_of(project / "runs/best")
+    assert (clone / "model/README.md").exists()
+    assert not {"runs", "results", "data"} & {path.name for path in clone.iterdir()}
+    assert len(helpers.snapshot(tmp_path / "shelf")) == 5  # its four files, and their listing
+
+
 def test_the_repositorys_pipeline_is_inits_plus_code_dependencies():
     made = project_files(None, None)
     assert (ROOT / "params.yaml").read_text() == made["params.yaml"]

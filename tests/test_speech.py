@@ -29,10 +29,10 @@ from tests.helpers import (
     as_options,
     browsing,
     page_at,
-    right_of_all,
     weights_of,
     write_folders,
 )
+from tests.scores import right_of_all
 
 VOICE = "en_US-john-medium"
 WORDS = ("one", "six", "zero")

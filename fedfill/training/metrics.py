@@ -14,7 +14,7 @@ from fedfill.data.dataset import Dataset
 from fedfill.data.labels import Labels, members
 from fedfill.data.names import in_table_order
 from fedfill.training.classifier import Classifier, evaluation_batch
-from fedfill.training.evidence import Evidence, Findings
+from fedfill.training.evidence import Evidence, Findings, auroc
 from fedfill.training.objectives import AnyOfLabels, OneOfClasses
 from fedfill.training.tally import NotFiniteError, Tally
 
@@ -107,15 +107,20 @@ def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
 
 
 def score(probabilities: NDArray[np.float64], labels: Labels, classes: Sequence[str]) -> Scores:
-    from sklearn.metrics import roc_auc_score  # slow to load, and sites never need it
-
     answers = probabilities.argmax(1) if labels.ndim == 1 else (probabilities > 0.5).astype(int)
     counts, truth = Tally.of(answers, labels, len(classes)), members(labels, len(classes))
     aurocs = [
-        roc_auc_score(truth[:, index], probabilities[:, index]) if 0 < seen < len(labels) else None
+        _auroc(truth[:, index], probabilities[:, index]) if 0 < seen < len(labels) else None
         for index, seen in enumerate(counts.seen)
     ]
     return _scores(counts, classes, aurocs)
+
+
+def _auroc(truth: NDArray[np.bool_], scores: NDArray[np.float64]) -> float:
+    """Exact, as each distinct score is a bin. A site's install has no scikit-learn."""
+    distinct, bins = np.unique(scores, return_inverse=True)
+    counts = [np.bincount(bins[own], minlength=len(distinct)) for own in (~truth, truth)]
+    return auroc(np.stack(counts)) or 0.0
 
 
 def _scores(counts: Tally, classes: Sequence[str], aurocs: Sequence[float | None]) -> Scores:

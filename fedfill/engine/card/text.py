@@ -13,6 +13,7 @@ from fedfill.engine.method import presentations
 from fedfill.engine.presentation import Summary, percent
 from fedfill.engine.run import Run
 from fedfill.modalities.registry import MODALITIES
+from fedfill.runs.models import read_calibration
 from fedfill.runs.origin import Origin
 from fedfill.runs.run_folder import BLUEPRINT_FILE, MODEL_FOLDER
 from fedfill.settings import dump_yaml
@@ -40,6 +41,7 @@ def card_of(run: Run, summary: Summary, origin: Origin) -> bytes:
         summary=summary,
         pooled=pooled,
         model=(run.folder / MODEL_FOLDER).read_json(BLUEPRINT_FILE),
+        calibration=read_calibration(run.folder / MODEL_FOLDER),
         classes=run.data.classes.names if run.network else (),
         noun=MODALITIES[run.settings.data.kind].noun,
         real_sites=bool(run.settings.sites.exchange),

@@ -31,6 +31,10 @@ class Kept(Presentation):
         ]
         return [verdict.in_words(), *absent, *filter(None, [summary["training_on"]])]
 
+    def uses_synthetic(self, summary: Summary) -> bool | None:
+        verdict = Weighed(**summary).synthetic
+        return verdict.used if verdict else None
+
     def set_aside(self, summary: Summary) -> str | None:
         verdict = Weighed(**summary).synthetic
         return "it" if verdict and verdict.finding == "useless" else None
