@@ -20,6 +20,7 @@ USES = {
     "choice": "choosing a head",
     "training": "DP-SGD",
     "rounds": "scoring the rounds",
+    "calibration": "calibration",
     "final": "the final score",
 }
 

@@ -115,13 +115,13 @@ def test_secure_sums_share_the_noise_and_everything_is_charged_to_one_epsilon(
     private = (*NARROW, *FOUR, "privacy.weights_epsilon=0.5")
     train(tmp_path / "plain", *private, recipe="best-real", tamper=nothing_exact)
     summary = train(tmp_path / "secure", *private, recipe="best-real secure", tamper=nothing_exact)
-    once = accounting.gaussian_noise(0.5, 1e-5, 0.95)
+    once = accounting.gaussian_noise(0.5, 1e-5, 0.9)
     # Four sites, of which one may drop out and one collude.
     for (told, measured), factor in zip(deviations, (4, 4 / 2), strict=True):
         assert told == pytest.approx(once * factor**0.5) == pytest.approx(measured, rel=0.06)
     assert all(0.499 < own["weights"] <= 0.5 for own in summary["privacy"].values())
     budget = PrivacyBudget(RunFolder(tmp_path / "secure").client("chalk") / KEPT_FOLDER)
-    assert (list(summary["privacy"]), len(budget.expenses())) == (list(SITES), 2)
+    assert (list(summary["privacy"]), len(budget.expenses())) == (list(SITES), 3)
     assert (summary["validation_accuracy"], summary["by_client"]) == (None, {})
     assert "noised_score" not in summary  # the noise would swamp so few
 
@@ -178,7 +178,7 @@ def test_sites_add_the_noise_of_the_strictest_and_spend_their_budget_once(
         f"--preset={p}" for p in ("demo", "best-real", "private")
     ]
     status, output, warnings = fedfill("check", *presets)
-    each = accounting.gaussian_noise(0.3, 1e-5, 0.95) / 2**0.5
+    each = accounting.gaussian_noise(0.3, 1e-5, 0.9) / 2**0.5
     assert (status, output.count(f"{each:.2f}")) == (0, 4)
     assert "Too few patients to learn anything" in warnings
     summary = train(tmp_path / "run", *changes, recipe="best-real private")

@@ -323,4 +323,6 @@ def test_sites_that_keep_their_scores_count_together_and_know_their_partners(
     scorers = ["chalk + notepad + scan", "sign"]
     assert sorted(summary["by_client"]) == sorted(summary["by_domain"]) == scorers
     assert summary["incidents"] == []
+    held_back = sum(seen for _, seen in summary["by_client"].values())
+    assert summary["calibration"]["samples"] == held_back
     assert "chalk + notepad + scan" in (tmp_path / "run/report.html").read_text()

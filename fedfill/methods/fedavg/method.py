@@ -9,7 +9,7 @@ from fedfill.base.errors import InputError
 from fedfill.base.own_code import digest_of_code
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset
-from fedfill.engine import validation
+from fedfill.engine import calibration, validation
 from fedfill.engine.client import AnyOp
 from fedfill.engine.forecast import Forecast
 from fedfill.engine.graph import Handle
@@ -67,7 +67,7 @@ class FedAvg(Method[GlobalState]):
         )
 
     def operations(self) -> list[AnyOp]:
-        return [TRAIN, CONTRIBUTE, *validation.OPERATIONS]
+        return [TRAIN, CONTRIBUTE, *validation.OPERATIONS, *calibration.OPERATIONS]
 
     def needs_single_updates(self) -> str | None:
         server = self.settings.server
@@ -83,7 +83,9 @@ class FedAvg(Method[GlobalState]):
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
         run, model = r.run, r.run.classifier.with_weights(state.served)
+        model = calibration.calibrated(r, model, self.allotment(run).calibration)
         scores = score_final_model(r, model)
+        scores["calibration"] = model.calibration and model.calibration.model_dump(mode="json")
         scores |= noised_final_score(r, state.served, scores, self.allotment(run).final)
         scores["own_models"] = run.data.test and _own_models(run, state, run.data.test)
         scores |= {"multi_label": True} if self.settings.data.multi_label else {}

@@ -14,10 +14,12 @@ class Allotment:
     choice: float = 0  # between two heads
     rounds: float = 0  # scoring all of them, to stop early
     final: float = 0.05  # scoring the final model
+    calibration: float = 0.05
 
     @property
     def training(self) -> float:
-        return max(0, round(1 - self.sums - self.choice - self.rounds - self.final, 9))
+        others = self.sums + self.choice + self.rounds + self.final + self.calibration
+        return max(0, round(1 - others, 9))
 
     def solving(self, trains_on: bool) -> Self:
         """With half of what training had for the sums, or all of it."""
