@@ -231,6 +231,12 @@ def test_a_run_writes_back_the_shared_groups_and_keeps_the_others_private(run):
     assert "The visual groups" in (run / "report.html").read_text()
 
 
+def test_the_training_loss_is_kept_for_all_clients_together(run):
+    manifests = RunFolder(run).manifests()
+    assert all(0 < each.training_loss < 10 for each in manifests)
+    assert not any("loss" in own for m in manifests for own in m.details["clients"].values())
+
+
 def test_the_forecast_counts_the_prompts_that_a_round_moves(run):
     folder = RunFolder(run)
     settings, manifest = folder.settings(), folder.manifest(2)

@@ -20,6 +20,7 @@ from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.generators.drawing import Order
 from fedfill.synthesis.generators.several import Several
 from fedfill.training import acceleration, local
+from fedfill.training.loop import LossMeter
 from tests.helpers import untrained, weights_of
 
 CLASSES = ClassMap(names=("zero", "one", "seven"))
@@ -36,10 +37,12 @@ def shares(digits):
     return [Share(PixelView(pixels, rows), labels[rows], seed) for seed, rows in enumerate(parts)]
 
 
-def trained(settings, share, device=CPU):
+def trained(settings, share, device=CPU, meter=None):
     classifier = untrained(settings, device=device)
     training, tuning = settings.training, settings.tuning
-    local.train_locally(classifier, share.pixels, share.labels, training, tuning, share.seed)
+    local.train_locally(
+        classifier, share.pixels, share.labels, training, tuning, share.seed, None, meter
+    )
     return classifier
 
 
@@ -54,10 +57,12 @@ def trained(settings, share, device=CPU):
 def test_clients_in_a_stack_end_as_they_would_alone(shares, chosen):
     recipe, *assignments = chosen.split()
     settings = resolve(["demo", recipe], None, ["training.batch_size=20", *assignments])
-    first = untrained(settings)
-    together = train_stacked(first, first.weights(), shares, settings.training, settings.tuning, 1)
-    for share, weights in zip(shares, together, strict=True):
-        torch.testing.assert_close(weights, trained(settings, share).weights(), atol=2e-4, rtol=0)
+    first, training, meter = untrained(settings), settings.training, LossMeter()
+    together = train_stacked(first, first.weights(), shares, training, settings.tuning, 1, meter)
+    for share, weights, loss in zip(shares, together, meter.mean(), strict=True):
+        alone = trained(settings, share, meter=(own := LossMeter()))
+        torch.testing.assert_close(weights, alone.weights(), atol=2e-4, rtol=0)
+        torch.testing.assert_close(loss, own.mean(), atol=1e-3, rtol=0)
 
 
 def test_stacked_runs_repeat_and_resume_whatever_runs_the_tasks(train, tmp_path, monkeypatch):

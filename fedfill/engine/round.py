@@ -57,6 +57,7 @@ class Draft:
     validation: dict[str, tuple[int, int]] = field(default_factory=dict)
     by_label: dict[str, Tally] = field(default_factory=dict)
     noised_validation: NoisedScore | None = None
+    training_loss: float | None = None
     diversity: float | None = None
     synthetic_share: float = 0
     pool: PoolChange = field(default_factory=PoolChange)

@@ -88,6 +88,7 @@ def _render(
         contests=contests(subject, alone, alias) if alone else [],
         chart=any(curve[1:] for curve in curves.values())
         and _chart(json.dumps(curves), f"{subject.rounds_scored_on} accuracy"),
+        losses={m.round: m.training_loss for m in manifests if m.training_loss is not None},
         stints=read_stints(folder),
         settings=settings,
         record=record,

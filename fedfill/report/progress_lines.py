@@ -39,6 +39,8 @@ def headline(run: Run, manifest: RoundRecord) -> str:
 
 def log_round(run: Run, manifest: RoundRecord) -> None:
     parts, own = [headline(run, manifest)], presentations(run.settings)
+    if manifest.training_loss is not None:
+        parts.append(f"loss {manifest.training_loss:.3f}")
     details = Generated.model_validate(manifest.details)
     if "supply" in manifest.details:
         supply = details.supply

@@ -84,6 +84,7 @@ class RoundRecord(BaseModel):
     seconds: float
     seconds_by_step: dict[str, float]
     synthetic_share: float = 0  # of the images that clients trained on
+    training_loss: float | None = None  # the mean over those, while they did
     diversity: float | None = None  # of the clients' updates
     bytes_down: int | None = None  # to clients
     bytes_up: int | None = None

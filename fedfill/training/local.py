@@ -19,7 +19,7 @@ from fedfill.training.batches import (
 )
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
-from fedfill.training.loop import fit
+from fedfill.training.loop import LossMeter, fit
 from fedfill.training.synthetic import BalancedSampler, synthetic_loss
 
 
@@ -41,6 +41,7 @@ def train_locally(
     tuning: TuningSettings,
     seed: int,
     guidance: Guidance | None = None,
+    meter: LossMeter | None = None,
 ) -> Weights:
     """Train `classifier` in place. Returns the mean gradient, where SCAFFOLD needs it."""
     guidance, network = guidance or Guidance(), classifier.network
@@ -57,7 +58,10 @@ def train_locally(
 
     def real_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         adjusted = logits + offsets if tuning.enabled else logits
-        return classifier.objective.loss(adjusted, targets, training.label_smoothing)
+        mean = classifier.objective.loss(adjusted, targets, training.label_smoothing)
+        if meter:
+            meter.add(mean, len(targets))
+        return mean
 
     def loss(batch: Batch) -> torch.Tensor:
         images, targets = augment(batch[0]), batch[1]

@@ -14,6 +14,19 @@ class Optimiser(Protocol):
     def step(self) -> object: ...
 
 
+class LossMeter:
+    """The mean loss of a sample. It stays on the device, so that no step waits for it."""
+
+    def __init__(self) -> None:
+        self._total, self._count = torch.zeros(()), 0
+
+    def add(self, mean: torch.Tensor, count: int) -> None:
+        self._total, self._count = self._total + count * mean.detach(), self._count + count
+
+    def mean(self) -> torch.Tensor:
+        return self._total / self._count
+
+
 def fit(
     optimiser: Optimiser, batches: Iterable[Batch], loss: Callable[[Batch], torch.Tensor | None]
 ) -> None:

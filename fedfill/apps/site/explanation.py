@@ -44,6 +44,7 @@ def explain(name: str, policy: Policy, state: SiteState) -> str:
         key=identity_of(state.key()),
         policy=policy,
         privacy=privacy,
+        tells_loss=consent.limits(policy, privacy).scores and not privacy.weights_epsilon,
         spent=(epsilon_of(state.budget.steps(), privacy.delta), epsilon_spent(state.budget)),
         routes={what: own for what, own in routes.items() if own.keys() - {NEVER}},
         never=[what for what, own in routes.items() if own.keys() == {NEVER}],

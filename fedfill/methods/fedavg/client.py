@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from fedfill.base.hardware import least_busy
-from fedfill.engine import inbox
+from fedfill.engine import inbox, training_loss
 from fedfill.engine.client import Client, ClientOp, Reveals
 from fedfill.methods.fedavg.memory import Memory
 from fedfill.methods.fedavg.messages import Broadcast, Update
@@ -13,6 +13,7 @@ from fedfill.methods.fedavg.stacked import Share, train_stacked
 from fedfill.runs.privacy.accounting import pay_for_a_round, spent
 from fedfill.runs.records import Guarantee
 from fedfill.training.local import Guidance, train_locally
+from fedfill.training.loop import LossMeter
 from fedfill.training.private_descent import train_privately
 from fedfill.training.synthetic import BalancedSampler
 
@@ -25,10 +26,13 @@ def train(client: Client, request: Broadcast) -> Update:
 def train_together(clients: Sequence[Client], request: Broadcast) -> Iterator[Update]:
     first, settings = clients[0], clients[0].settings
     shares = [Share(c.data.train.pixels, c.data.train.labels, c.seed("training")) for c in clients]
+    training, tuning, meter = settings.training, settings.tuning, LossMeter()
     results = train_stacked(
-        first.classifier, request.weights, shares, settings.training, settings.tuning, first.round
+        first.classifier, request.weights, shares, training, tuning, first.round, meter
     )
-    return (Update(weights=weights, count=len(first.data.train)) for weights in results)
+    for client, weights, loss in zip(clients, results, meter.mean(), strict=True):
+        told = training_loss.told(client, loss)
+        yield Update(weights=weights, count=len(first.data.train), loss=told)
 
 
 TRAIN = ClientOp(
@@ -52,7 +56,7 @@ def _train(client: Client, request: Broadcast, device: torch.device) -> Update:
         sampler = BalancedSampler(*images, request.synthetic_augmentation, client.seed("deck"))
     classifier = client.classifier.with_weights(request.weights | memory.own, device)
     guidance = Guidance(client.round, memory.correction(), sampler, request.synthetic_weight)
-    privacy = Guarantee()
+    privacy, loss = Guarantee(), None
     if settings.privacy.weights_epsilon:
         steps, privacy = pay_for_a_round(client.books, request.share), spent(client.books)
         if steps is None:
@@ -63,12 +67,16 @@ def _train(client: Client, request: Broadcast, device: torch.device) -> Update:
         )
     else:
         training, tuning, seed = settings.training, settings.tuning, client.seed("training")
-        mean_gradient = train_locally(classifier, pixels, labels, training, tuning, seed, guidance)
+        mean_gradient = train_locally(
+            classifier, pixels, labels, training, tuning, seed, guidance, meter := LossMeter()
+        )
+        loss = training_loss.told(client, meter.mean())
     return Update(
         weights=(weights := classifier.weights()),
         control=memory.keep(weights, mean_gradient),
         count=len(labels),
         synthetic_share=1 - len(client.data.train) / len(labels) / (2 if sampler else 1),
+        loss=loss,
         memory_lost=memory.lost,
         privacy=privacy,
     )

@@ -10,6 +10,7 @@ from fedfill.engine.payload import Count, Counted, Tensors
 from fedfill.engine.round import Round, named
 from fedfill.engine.screening import screen_total
 from fedfill.engine.sums.summation import Total
+from fedfill.engine.training_loss import MOST_LOSS
 from fedfill.methods.fedavg import memory, steps
 from fedfill.methods.fedavg.messages import Broadcast, GlobalState, Update
 from fedfill.secure.objections import ObjectionError
@@ -26,6 +27,8 @@ class Contribution(Counted):
     step: Tensors  # from the global model, times that weight
     drift: Tensors  # the change in its memory
     synthetic: float  # its count, times the synthetic share
+    measured: Count  # its count, if it tells its loss
+    loss: float  # times that
     memory_lost: Count
     clipped: Count
 
@@ -52,6 +55,8 @@ def contributing(train: ClientOp[Broadcast, Update]) -> ClientOp[Broadcast, Cont
             },
             drift=memory.change(client.settings.training, start, update, names),
             synthetic=update.count * float(update.synthetic_share),
+            measured=0 if update.loss is None else update.count,
+            loss=update.count * (update.loss or 0.0),
             memory_lost=int(update.memory_lost),
             clipped=int(kept < 1),
         )
@@ -73,6 +78,8 @@ def aggregate(r: Round, state: GlobalState, total: Total[Contribution]) -> Globa
     if summed.clipped:
         incidents.report(f"{summed.clipped} of the clients had a wild update, and clipped it.")
     r.draft.synthetic_share = min(max(summed.synthetic / max(1, summed.count), 0), 1)
+    if summed.measured and 0 <= (loss := summed.loss / summed.measured) <= MOST_LOSS:
+        r.draft.training_loss = loss
     if memory.is_needed(r.settings.training):
         who = "A client" if summed.memory_lost else None
         state = memory.absorb_sum(state, total.members, summed.drift, who, r.number)
@@ -113,5 +120,6 @@ def _zero(classifier: Classifier, settings: Settings, request: Broadcast) -> Con
     return Contribution(
         step=zeros(_floats(request.weights), torch.float64),
         drift=zeros(classifier.parameter_names() if drifts else [], torch.float32),
-        **dict.fromkeys(("count", "weight", "synthetic", "memory_lost", "clipped"), 0),
+        **dict.fromkeys(("count", "measured", "memory_lost", "clipped"), 0),
+        **dict.fromkeys(("weight", "synthetic", "loss"), 0),
     )

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fedfill.engine.payload import Count, Counted, Payload, Tensors
+from fedfill.engine.training_loss import Loss
 from fedfill.runs.records import Guarantee
 from fedfill.settings.learning import Augmentation
 from fedfill.settings.section import Share
@@ -44,6 +45,7 @@ class Update(Counted):
     weights: Tensors = {}
     control: Tensors = {}  # the change in its own
     synthetic_share: Annotated[float, Field(ge=0, le=1)] = 0  # of the images that it trained on
+    loss: Loss | None = None
     memory_lost: bool = False
     privacy: Guarantee = {}
 

@@ -20,7 +20,7 @@ from fedfill.training.batches import shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import learning_rate, weight_decay
 from fedfill.training.local import logit_offsets, norm_is_frozen
-from fedfill.training.loop import fit
+from fedfill.training.loop import LossMeter, fit
 from fedfill.training.networks import norm_groups
 
 
@@ -40,7 +40,9 @@ def train_stacked(
     training: TrainingSettings,
     tuning: TuningSettings,
     number: int,
+    meter: LossMeter,
 ) -> list[Weights]:
+    """The meter gets a loss for each client."""
     device = classifier.device
     stack = {name: torch.stack([each.to(device)] * len(shares)) for name, each in start.items()}
     parameters = {name: stack[name].requires_grad_() for name in classifier.parameter_names()}
@@ -69,7 +71,9 @@ def train_stacked(
             batch_statistics=count > 1 and not norm_is_frozen(training, number),
         )
         adjusted, smoothing = (logits + offsets[:, None]).flatten(0, 1), training.label_smoothing
-        return classifier.objective.loss(adjusted, targets.to(device), smoothing, "sum") / count
+        losses = classifier.objective.loss(adjusted, targets.to(device), smoothing, "none")
+        meter.add(means := losses.view(len(shares), count).sum(1) / count, count)
+        return means.sum()
 
     optimiser.register_step_pre_hook(lambda *_: _amend_gradients(parameters, start, training))
     for _ in range(training.epochs):

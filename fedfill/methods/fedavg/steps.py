@@ -6,6 +6,7 @@ from statistics import fmean
 import torch
 
 from fedfill.base.hardware import use_threads
+from fedfill.engine import training_loss
 from fedfill.engine.round import Round
 from fedfill.engine.screening import screen
 from fedfill.methods.fedavg import memory
@@ -59,8 +60,9 @@ def aggregate(r: Round, state: GlobalState, updates: Mapping[str, Update]) -> Gl
 
     models = (weights for weights, _ in bounded())
     r.draft.diversity = aggregation.gradient_diversity(models, state.weights, names)
-    shares = [(each.synthetic_share, each.count) for each in map(updates.__getitem__, clients)]
-    r.draft.synthetic_share = fmean(*zip(*shares, strict=True))
+    told = [(u.synthetic_share, u.loss, u.count) for u in map(updates.__getitem__, clients)]
+    r.draft.synthetic_share = fmean(*zip(*((share, n) for share, _, n in told), strict=True))
+    r.draft.training_loss = training_loss.pooled((loss, n) for _, loss, n in told)
     mean = robust.combine(bounded(), state.weights, settings.server)
     if memory.is_needed(settings.training):
         # A wild update leaves no memory, so its client goes on from that of its last sound one.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fedfill.base.seeds import derive_seed
 from fedfill.data.dataset import Dataset
 from fedfill.data.pixel_view import AnyPixels
+from fedfill.engine import training_loss
 from fedfill.engine.client import Client, ClientOp, Reveals
 from fedfill.engine.validation import SERVED, Scores, scores_of
 from fedfill.methods.fedmgp import rules
@@ -21,7 +22,7 @@ from fedfill.storage.message import Message
 from fedfill.training.batches import Batch, fetched, shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
-from fedfill.training.loop import fit
+from fedfill.training.loop import LossMeter, fit
 from fedfill.training.tally import NO_ANSWER, Tally
 
 SCORING_BATCH = 32  # each image passes once for every group
@@ -34,7 +35,7 @@ def train(client: Client, request: Prompts) -> Update:
         return Update(count=0)
     prompts, lost = _own_prompts(client, request)
     classifier = client.classifier.with_weights(prompts)
-    feature_cosine = _learn(client, classifier, data)
+    feature_cosine = _learn(client, classifier, data, meter := LossMeter())
     prompts, sharing = classifier.weights(), dict[Any, Sharing]()
     for modality, groups in prompts.items():
         scores = rules.scores(groups, request.slots[modality]) if request.slots else None
@@ -48,6 +49,7 @@ def train(client: Client, request: Prompts) -> Update:
         count=len(data),
         sharing=sharing,
         feature_cosine=feature_cosine,
+        loss=training_loss.told(client, meter.mean()),
         memory_lost=lost,
     )
 
@@ -128,7 +130,7 @@ def _own_prompts(client: Client, request: Prompts) -> tuple[Weights, bool]:
     return request.initial, bool(number)
 
 
-def _learn(client: Client, classifier: Classifier, data: Dataset) -> float | None:
+def _learn(client: Client, classifier: Classifier, data: Dataset, meter: LossMeter) -> float | None:
     """Returns the cosine between the groups' features on the last batch."""
     settings, training = client.settings.section(FedMgpSettings), client.settings.training
     network, seed = _network(classifier), client.seed("training")
@@ -147,6 +149,7 @@ def _learn(client: Client, classifier: Classifier, data: Dataset) -> float | Non
         prompted[:] = [f for f, own in zip(features, prompts, strict=True) if own is not None]
         logits, targets = network.group_logits(*features), batch[1].repeat(settings.groups)
         error = classifier.objective.loss(logits.flatten(0, 1), targets, training.label_smoothing)
+        meter.add(error, len(images))
         alike = torch.stack([rules.likeness(each, settings.penalty) for each in prompted])
         return error + weight * alike.mean()
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from fedfill.engine.payload import Counted, Payload, Tensors
+from fedfill.engine.training_loss import Loss
 from fedfill.training.tally import Tally
 
 OWN = "own"  # a client's prompts, beside the global ones
@@ -29,6 +30,7 @@ class Trained(Counted):
 
 class Update(Trained):
     prompts: Tensors = {}  # the groups that it chose, in the order of the slots
+    loss: Loss | None = None
 
 
 class Examined(Payload):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fedfill.base import incidents
+from fedfill.engine import training_loss
 from fedfill.engine.round import Round
 from fedfill.engine.scoring import round_counts
 from fedfill.engine.screening import screen
@@ -26,6 +27,7 @@ def aggregate(r: Round, state: State, updates: Mapping[str, Update]) -> State:
     usable = {name: updates[name] for name in names}
     values = len(usable) * sum(slots.numel() for slots in first.values())
     r.draft.note(Details(clients={**usable}, values_uploaded=values))
+    r.draft.training_loss = training_loss.pooled((u.loss, u.count) for u in usable.values())
     if usable and count:
         start = state.slots or first
         sent = [(name, each.prompts, each.count) for name, each in usable.items()]
