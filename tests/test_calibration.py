@@ -15,6 +15,8 @@ from fedfill.engine.calibration.exact import Trials
 from fedfill.engine.models import load_model
 from fedfill.engine.sums.layout import Layout
 from fedfill.runs.models import read_calibration, save_model
+from fedfill.runs.privacy.budget import PrivacyBudget
+from fedfill.runs.run_folder import KEPT_FOLDER, RunFolder
 from fedfill.storage.store import Store
 from fedfill.training.calibration import sureness
 from fedfill.training.census import Census
@@ -181,3 +183,16 @@ def test_a_calibration_outlasts_silent_clients_but_not_its_weights(run, train, c
     for rounds, expected in ((6, read_calibration(Store(run[0] / "model"))), (7, None)):
         train(out, *SMOOTHED, f"rounds={rounds}", recipe="tuned", tamper=silent)
         assert load_model(out, CPU).calibration == expected
+
+
+def test_under_an_epsilon_its_share_is_kept_for_the_last_planned_model(train, tmp_path):
+    private = ("privacy.weights_epsilon=100", "privacy.planned_rounds=3", "privacy.sample_rate=1")
+    changes, found, paid = (*HELD_BACK, *private, "secure.enabled=true"), [], []
+    for rounds in (1, 3, 3):
+        summary = train(tmp_path / "run", *changes, f"rounds={rounds}", recipe="fedavg")
+        found.append(summary["calibration"])
+        budget = PrivacyBudget(RunFolder(tmp_path / "run").client("client-00") / KEPT_FOLDER)
+        paid.append(sum(each.count for each in budget.steps()))
+        assert summary["rounds_skipped"] == []
+    assert (found[0], found[1]["margin"] > 0, found[2]) == (None, True, found[1])
+    assert paid[0] == len(["a round", "its score"])

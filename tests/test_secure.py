@@ -326,3 +326,16 @@ def test_sites_that_keep_their_scores_count_together_and_know_their_partners(
     held_back = sum(seen for _, seen in summary["by_client"].values())
     assert summary["calibration"]["samples"] == held_back
     assert "chalk + notepad + scan" in (tmp_path / "run/report.html").read_text()
+
+
+def test_calibrating_without_one_site_would_show_its_score(closed, train, tmp_path):
+    def leaving(respond, call, request):
+        if call.operation == "calibrate_in_a_sum":
+            respond.__self__._member.sums.clear()
+        return respond(call, request)
+
+    for name in SITES:
+        closed(name, leaving if name == "scan" else None, secure={"own_score": False})
+    summary = over_sites(train, tmp_path / "run", *QUICK, "rounds=1")
+    assert (summary["calibration"], summary["scored_on"]) == (None, "test")
+    assert summary["incidents"] == ["A sum of scores was not repeated, as that would expose scan."]

@@ -106,6 +106,8 @@ class Summed(Generic[Request, Reply]):
     afresh: bool = False  # whether it also rests on the round's random draws
     # Whether it gets noise and is charged to ε. No patient may then move it further than 1.
     noised: bool = False
+    # The operation and request of a plainer sum that follows from it. Either repeats the other.
+    gist: Callable[[Request], tuple[str, Payload]] | None = None
 
     def layers(self, classifier: Classifier) -> int:
         """In how many parts a sample is: with several labels, among those with or without each."""

@@ -106,7 +106,10 @@ def pooled(op: ClientOp[Models, Scores], name: str, only: bool = False) -> Clien
         held_back: Samples = client.data.validation
         return (client.test or held_back[np.arange(0)]) if op is TEST else held_back
 
-    return replace(op, name=name, summed=Summed(zero, part), secure_only=only)
+    def gist(request: Models) -> tuple[str, Models]:
+        return name, Models(models=request.models, halfway=request.halfway)
+
+    return replace(op, name=name, summed=Summed(zero, part, gist=gist), secure_only=only)
 
 
 # For the sites that tell no score of their own.

@@ -69,12 +69,14 @@ class Partner:
             for name, key in self._channels.items()
         }
 
-    def receive(self, sealed: Mapping[str, str], data: str) -> ring.Vector:
+    def receive(self, sealed: Mapping[str, str], data: str, gist: str = "") -> ring.Vector:
         """Take the others' shares, and return how many samples are to go into each part.
 
-        `data` is a digest of those that it has.
+        `data` is a digest of those that it has. The sum is on record under its question, or under
+        the `gist`: a plainer question, whose answer it gives away.
         """
         self._begin("receive")
+        self._question = gist or self.offer.question
         try:
             for name, box in sealed.items():
                 context = self._context(name, self._name)
@@ -89,7 +91,7 @@ class Partner:
         held = "".join(mark for mark, own in zip(marks, self.offer.behind, strict=True) if own)
         data, older = f"{data} {held}", data + "".join(marks)
         guarded = None if self.offer.repeatable else self._earlier
-        if guarded and guarded.had_other_data(self.offer.question, data, older):
+        if guarded and guarded.had_other_data(self._question, data, older):
             raise ObjectionError("repeat", [self._name])
         self._data, self._next = data, "mask"
         return counted
@@ -107,7 +109,7 @@ class Partner:
         ]
         ring.add_masks(vector, [(self._own_seed, True), *pairs])
         if self._earlier:
-            self._earlier.note(self.offer.question, self._data)
+            self._earlier.note(self._question, self._data)
         self._next = "confirm"
 
     def confirm(self, survivors: Sequence[str], consents: Collection[str] = ()) -> str:
@@ -119,8 +121,8 @@ class Partner:
         _require(len(survivors) >= self.roster.threshold, "protocol")
         _require(not self.roster.let_down(survivors), "partners")
         if earlier := self._earlier:
-            earlier.take_consents(self.offer.question, consents)
-            if exposed := earlier.exposed(self.offer.question, self._cohort, today):
+            earlier.take_consents(self._question, consents)
+            if exposed := earlier.exposed(self._question, self._cohort, today):
                 raise ObjectionError("repeat", exposed)
         self._next = "reveal"
         return primitives.sign(self._member.key, arrival(self.roster, survivors))
@@ -136,7 +138,7 @@ class Partner:
         _require(confirmed >= self.roster.threshold, "protocol")
         if self._earlier:
             locks = {n: lock for n in self._cohort if (lock := self.roster.offers[n].lock)}
-            self._earlier.note_opening(self.offer.question, self._cohort, locks)
+            self._earlier.note_opening(self._question, self._cohort, locks)
         return {
             name: (both[SEED_BYTES:] if name in self._cohort else both[:SEED_BYTES]).hex()
             for name, both in self._held.items()

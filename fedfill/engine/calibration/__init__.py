@@ -14,7 +14,10 @@ OPERATIONS = (exact.CALIBRATE, exact.CALIBRATE_POOLED, noised.CALIBRATE)
 
 def calibrated(r: Round, model: Classifier, share: float) -> Classifier:
     """Under an ε it costs that share. Where clients cannot tell again, what they told stays."""
-    weights = model.weights()
-    found = noised.fit(r, weights, share) if validation.is_all_noised(r) else exact.fit(r, weights)
-    found = found or kept_calibration(model, r.run.folder / MODEL_FOLDER)
-    return replace(model, calibration=found)
+    kept, weights = kept_calibration(model, r.run.folder / MODEL_FOLDER), model.weights()
+    if not validation.is_all_noised(r):
+        return replace(model, calibration=exact.fit(r, weights) or kept)
+    # The share is there only once. Spent twice, it would be missing from the planned rounds.
+    if kept or r.settings.rounds < (r.settings.privacy.planned_rounds or 0):
+        return replace(model, calibration=kept)
+    return replace(model, calibration=noised.fit(r, weights, share))

@@ -15,6 +15,7 @@ from fedfill.data.labels import Labels, agree
 from fedfill.engine.client import Client, ClientOp, Reveals, Summed
 from fedfill.engine.payload import Payload, Tensors
 from fedfill.engine.round import Round
+from fedfill.engine.validation import SERVED, VALIDATE_POOLED, Models
 from fedfill.training.calibration import PERCENTS, Calibration, Cut, lead, likelihoods, sureness
 from fedfill.training.census import BINS, EDGES, MOST_COUNTED, histograms
 from fedfill.training.classifier import Weights
@@ -124,7 +125,11 @@ CALIBRATE = ClientOp("calibrate", try_temperatures, Model, Trials, (Reveals.SCOR
 CALIBRATE_POOLED = replace(
     CALIBRATE,
     name="calibrate_in_a_sum",
-    summed=Summed(lambda *_: Trials.zero(), lambda client: client.data.validation),
+    summed=Summed(
+        lambda *_: Trials.zero(),
+        lambda client: client.data.validation,
+        gist=lambda request: (VALIDATE_POOLED.name, Models(models={SERVED: request.weights})),
+    ),
     secure_only=True,
 )
 

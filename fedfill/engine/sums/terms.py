@@ -98,7 +98,9 @@ def masked_term(op: AnyOp, client: Client, wanted: TermWanted) -> Term:
     if partner.offer.question != _question(op, client, messages.digest_of(request), wanted.share):
         raise ObjectionError("protocol")
     data = op.summed.samples(client).fingerprint()
-    counted = partner.receive(wanted.sealed.get(client.name, {}), data) > 0
+    name, plainer = op.summed.gist(request) if op.summed.gist else (op.name, request)
+    gist = _question(replace(op, name=name), client, messages.digest_of(plainer), wanted.share)
+    counted = partner.receive(wanted.sealed.get(client.name, {}), data, gist) > 0
     if op.summed.by_class:
         client = replace(client, limits=replace(client.limits, counted=counted.tolist()))
     vector = _vector(op, client, request, wanted.share, partner.roster.noise_each)
