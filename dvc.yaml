@@ -92,6 +92,7 @@ artifacts:
 
 metrics:
   - results/metrics.json
+  - runs/best/live/metrics.json  # this and rounds.csv grow while it trains
 
 plots:
   - accuracy:
@@ -99,3 +100,7 @@ plots:
       y:
         results/accuracy.csv: [fedavg, tuned, flick, best]
       y_label: test accuracy
+  - live:
+      x: round
+      y:
+        runs/best/live/rounds.csv: accuracy

@@ -107,6 +107,9 @@ scorer:
 history:
   keep_checkpoints: null
 
+tracking:
+  mlflow: null  # a server's address, for each round's metrics
+
 sharing:  # what reports and pushes may hold
   captions: false  # and prompts written from them
   names: false  # paths, and the folders above the classes

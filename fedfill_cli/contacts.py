@@ -28,6 +28,8 @@ def contacts(settings: Settings) -> Iterator[tuple[str, str]]:
         yield f"{_where(exchange)} (sites.exchange)", f"{captions}class counts, updates and scores"
     if address := settings.dask.address:
         yield f"{address} and its workers (dask.address)", f"{captions}all the data and the run"
+    if address := settings.tracking.mlflow:
+        yield f"{address} (tracking.mlflow)", "pooled scores, and the numbers among the settings"
     sources = {
         "data.train": None if exchange else settings.data.train,
         "data.test": settings.data.test,

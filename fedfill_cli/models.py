@@ -1,6 +1,7 @@
-"""`fedfill predict` and `export-onnx`: using an exported model."""
+"""`fedfill predict`, `export-onnx` and `export-mlflow`: using an exported model."""
 
 import json
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -102,3 +103,15 @@ def export_onnx(
         say("A label holds where its score is over the one in the file's `thresholds` property.")
     if model.store:
         say("It has the global head, and no plug-in.")
+
+
+def export_mlflow(
+    model_dir: ModelDir,
+    folder: Annotated[Path, Argument(help="The new folder to write.")],
+) -> None:
+    """Write a classifier as an MLflow model, which takes files and answers as predict does."""
+    from fedfill.apps.mlflow import export
+
+    export.export_mlflow(model_dir, folder)
+    command = shlex.join(["mlflow", "models", "serve", "-m", str(folder), "--env-manager", "local"])
+    say(f"Wrote {folder}. To serve it: {command}")

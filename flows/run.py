@@ -8,6 +8,7 @@ from prefect.exceptions import Pause
 from prefect.states import Cancelled
 
 from fedfill.apps.curation.sharing import push_as_set
+from fedfill.apps.tracking import tracked
 from fedfill.base.cancellation import CancelledRunError
 from fedfill.engine.run import Run
 from fedfill.engine.stopping import reason_to_stop
@@ -18,6 +19,8 @@ from flows.artifacts import Artifacts
 from flows.cluster import spread
 from flows.oversight import close_dead_runs, overseen, tagged
 from flows.rounds import handing, in_hand, round_flow, scheduler, task_runner
+
+STOPPING = "Stopping after round %d of %d. %s"
 
 logger = logging.getLogger("fedfill")
 
@@ -43,18 +46,20 @@ def train(run: Run) -> None:
     subflow = round_flow.with_options(
         name=f"{settings.method} round", task_runner=task_runner(settings)
     )
-    while (number := folder.rounds_done() + 1) <= settings.rounds:
-        if reason := reason_to_stop(run):
-            for log in (logger, in_prefect):
-                log.info("Stopping after round %d of %d. %s", number - 1, settings.rounds, reason)
-            break
-        artifacts.refresh()
-        with handing(run):
-            (subflow if settings.subflows else subflow.fn)(folder.url, number)
-        run.cancellation.check()
-        log_round(run, manifest := folder.manifest(number))
-        in_prefect.info(headline(run, manifest))
-    finish(run, scheduler(run))
+    with tracked(run) as track:
+        while (number := folder.rounds_done() + 1) <= settings.rounds:
+            if reason := reason_to_stop(run):
+                for log in (logger, in_prefect):
+                    log.info(STOPPING, number - 1, settings.rounds, reason)
+                break
+            artifacts.refresh()
+            track()
+            with handing(run):
+                (subflow if settings.subflows else subflow.fn)(folder.url, number)
+            run.cancellation.check()
+            log_round(run, manifest := folder.manifest(number))
+            in_prefect.info(headline(run, manifest))
+        finish(run, scheduler(run))
     artifacts.refresh(final=True)
 
 

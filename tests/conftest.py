@@ -4,12 +4,13 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -67,12 +68,14 @@ def serving(command, health_url):
         except httpx.TransportError:
             return False
 
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, process_group=0, **quiet) as process:
         try:
             eventually(healthy, 180)
             yield
         finally:
-            process.kill()
+            with suppress(ProcessLookupError):  # with any workers that it has started
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 @pytest.fixture(autouse=True)

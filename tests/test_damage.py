@@ -118,7 +118,7 @@ def pictures(folder):
 
 
 def essentials(run):
-    made_again = ("history/", "damaged/", "report.html", "costs.csv")
+    made_again = ("history/", "damaged/", "live/", "report.html", "costs.csv")
     return {
         key: content
         for key, content in contents(run).items()

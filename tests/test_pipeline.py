@@ -54,6 +54,10 @@ def test_init_repro_metrics_and_plots(reproduced):
     runs = ["fedavg", "tuned", "flick", "local", "best"]
     assert list(metrics["results/metrics.json"]["data"]) == runs
     assert "Each domain alone, and together" in (project / "results/report.html").read_text()
+    live = metrics["runs/best/live/metrics.json"]["data"]
+    assert live["final_accuracy"] == pytest.approx(
+        metrics["results/metrics.json"]["data"]["best"]["accuracy"], abs=1e-3
+    )
     call("dvc", "plots", "show")
     assert "tuned" in (project / "dvc_plots/index.html").read_text()
 

@@ -41,7 +41,11 @@ PATH_IN_SENTENCE = re.compile(r"(?<![^\s'\"`(=])~?/[^\s'\"`]+")
 PUBLIC_DATA = ("demo:", "hub:")
 DATA_SETTINGS = (("data", "train"), ("data", "test"), ("generator", "gallery"))
 # Whoever gets a run names their own remotes, and gives their own consent.
-OWNERS_SETTINGS = {"history": ("remote", "endpoint_url", "git"), "sharing": ("captions", "names")}
+OWNERS_SETTINGS = {
+    "history": ("remote", "endpoint_url", "git"),
+    "sharing": ("captions", "names"),
+    "tracking": ("mlflow", "experiment"),
+}
 USERS_TEXT = {"added", "classes", "label", "prompt", "subjects", "template", "text", "uploads"}
 LEARNT_TEXT = {"before", "after", "uploads", "prompt", "own_prompts", "lines"}
 POOL_TEXT = ("captions", "prompt", "prompt_written", "prompt_given", "prompt_model", "model")

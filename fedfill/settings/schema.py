@@ -33,6 +33,7 @@ from fedfill.settings.section import (
 )
 from fedfill.settings.sharing import HistorySettings, SharingSettings
 from fedfill.settings.speed import DaskSettings, SpeedSettings
+from fedfill.settings.tracking import TrackingSettings
 
 Own = TypeVar("Own", bound=Section)
 
@@ -82,6 +83,7 @@ class Settings(Section):
     sharing: Annotated[SharingSettings, Role.MAY_CHANGE | Role.OWN] = SharingSettings()
     speed: Annotated[SpeedSettings, Role.LOCAL] = SpeedSettings()
     dask: Annotated[DaskSettings, Role.NO_EFFECT | Role.OWN] = DaskSettings()
+    tracking: Annotated[TrackingSettings, Role.NO_EFFECT | Role.OWN] = TrackingSettings()
 
     @field_validator("format", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ from fedfill.settings.section import Role, Section, Text
 READ_BY_ALL = (
     "format", "method", "seed", "rounds", "workers", "threads", "device", "subflows", "tasks",
     "data", "clients", "sites", "secure", "stopping", "promotion", "history", "sharing", "dask",
+    "tracking",
 )  # fmt: skip
 
 
