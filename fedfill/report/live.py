@@ -12,7 +12,7 @@ from fedfill.report.spreadsheet import as_csv
 from fedfill.runs.records import RoundRecord
 
 CURVES_FILE, LATEST_FILE = "live/rounds.csv", "live/metrics.json"
-COLUMNS = ("round", "accuracy", "validation_accuracy", "pool_size", "seconds")
+COLUMNS = ("round", "accuracy", "validation_accuracy", "training_loss", "pool_size", "seconds")
 FINAL = ("accuracy", "balanced_accuracy", "auroc", "validation_accuracy", "images_generated")
 
 Metrics = dict[str, float]
