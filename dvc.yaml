@@ -1,4 +1,4 @@
-# The demo. Run folders persist, so that a killed stage resumes. When a stage's settings, data or
+# The demo. Run folders persist, so that a killed stage resumes. When a stage's settings or
 # code change, --set-aside moves its old run to runs/earlier/ and starts anew.
 # They hold captions, so `dvc push` leaves them here. It sends results/, which has copies to share,
 # and model/, which holds no site's counts.

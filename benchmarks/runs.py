@@ -29,6 +29,7 @@ def train(
     presets: Sequence[str],
     assignments: Sequence[str],
     answers: Mapping[str, Any] | None = None,
+    goes_on: bool = False,
 ) -> dict[str, Any]:
     """Run or resume, and return the summary. `answers` replace clients' own, by operation."""
 
@@ -36,7 +37,7 @@ def train(
     from flows.run import execute
 
     settings = resolve(presets, assignments=[*LEAN, *assignments])
-    with open_run(settings, out, set_aside=True) as run:
+    with open_run(settings, out, set_aside=True, goes_on=goes_on) as run:
         for name, answer in (answers or {}).items():
             run.operations[name] = replace(run.operations[name], answer=answer)
         return execute(run)

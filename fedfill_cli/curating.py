@@ -185,12 +185,13 @@ def _extent(report: "PurgeReport", verb: str) -> str:
 def _explain(report: "PurgeReport", dry_run: bool) -> None:
     say(_extent(report, "Would erase" if dry_run else "Erased"))
     if rounds := report.checkpoints_influenced:
-        redo = f"fork from round {rounds[0] - 1}" if rounds[0] > 1 else "start a new run"
         say(
             f"They influenced the checkpoints of rounds {rounds[0]} to {rounds[-1]}, and the model."
         )
-        say(f"Those are kept. For a model without that influence, {redo}.")
+        say("Those are kept.")
     else:
         say("They influenced no checkpoint of this run.")
+    command = shlex.join(["fedfill", "forget", next(iter(report.runs)), "--site", report.client])
+    say(f"This does not take {report.client} out of the model. For one without it: {command}")
     for sentence in report.remains:
         say(sentence)

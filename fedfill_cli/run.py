@@ -30,12 +30,12 @@ def run(
         bool,
         Option(
             "--set-aside",
-            help="If DIR holds a run of other settings, data or code, move it to ../earlier/.",
+            help="Move a run in DIR to ../earlier/ if it cannot go on with these settings.",
         ),
     ] = False,
 ) -> None:
     """Train, or resume after the last whole round."""
-    _train(settings_of(presets or (), params, assignments or ()), out, set_aside)
+    train_and_show(settings_of(presets or (), params, assignments or ()), out, set_aside)
 
 
 def fork(
@@ -53,7 +53,7 @@ def fork(
     parent = RunFolder.existing(run)
     settings = forked(parent.settings(), partial(resolve, presets or (), params, assignments or ()))
     warn_of_unread(settings, assignments or ())
-    _train(settings, out, set_aside=False, fork=Fork(parent, number))
+    train_and_show(settings, out, set_aside=False, fork=Fork(parent, number))
 
 
 def report(
@@ -66,20 +66,22 @@ def report(
     """Write a run's report beside its baselines, with metrics and plot data for DVC."""
     from fedfill.report.baselines import write_comparison
 
-    _show_results(write_comparison(run, baselines or (), out), str(out))
+    show_results(write_comparison(run, baselines or (), out), str(out))
 
 
-def _train(settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None) -> None:
+def train_and_show(
+    settings: Settings, out: str, set_aside: bool, fork: "Fork | None" = None
+) -> None:
     is_tiny = settings.reads("model.name") and (settings.model.name, settings.model.code) == (
         SMALL_CNN,
         None,
     )
     if is_tiny and not settings.generates:
         separate_heaps()
-    _show_results([launch_run(settings, out, set_aside, fork)], out)
+    show_results([launch_run(settings, out, set_aside, fork)], out)
 
 
-def _show_results(results: Sequence["Result"], out: str) -> None:
+def show_results(results: Sequence["Result"], out: str) -> None:
     from fedfill.engine.presentation import percent
     from fedfill.report.review import Review
 

@@ -29,7 +29,7 @@ class Artifacts:
         if not self._shown:
             return
         run, first = self._run, self._run.start.first_round
-        done, planned = (n - first + 1 for n in (run.folder.rounds_done(), run.settings.rounds))
+        done, planned = (n - first + 1 for n in (run.folder.rounds_done(), run.last_round))
         early = f". {reason_to_stop(run)}" if final and done < planned else ""
         share = 100.0 if final else 100 * done / planned
         self._put("progress", share, f"{done} of {planned} rounds{early}")

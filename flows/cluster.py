@@ -29,9 +29,9 @@ class DaskCluster:
     def __init__(self, run: Run, client: Any) -> None:
         self._client, self._cancellation = client, run.cancellation
         self._context = copy_context()  # the flow's, as Dask would copy a task's job and its run
-        data = run.data
+        data, apart_from = run.data, tuple(run.start.apart_from.items())
         self._opened = RunOnCluster(
-            run.folder.url, secrets.token_hex(), data.fingerprint, data.classes
+            run.folder.url, secrets.token_hex(), data.fingerprint, data.classes, apart_from
         )
         self.size = len(client.nthreads())
 

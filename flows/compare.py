@@ -34,7 +34,8 @@ def compare_flow(out: str) -> None:
             require_intact(folder)
             continue
         try:
-            with open_run(settings, folder.url, set_aside=False) as run:
+            # One that went on with other data would have had more rounds than its rivals.
+            with open_run(settings, folder.url, set_aside=False, goes_on=False) as run:
                 execute(run)
         except InputError as error:
             # Prefect stores the message too, and the lines after its first may name files.

@@ -42,15 +42,15 @@ def train(run: Run) -> None:
     """Inside a flow, take an open run to its last round, and export its model."""
     settings, folder, artifacts = run.settings, run.folder, Artifacts(run)
     in_prefect = get_run_logger()
-    log_start(folder, folder.rounds_done(), settings.rounds)
+    log_start(run)
     subflow = round_flow.with_options(
         name=f"{settings.method} round", task_runner=task_runner(settings)
     )
     with tracked(run) as track:
-        while (number := folder.rounds_done() + 1) <= settings.rounds:
+        while (number := folder.rounds_done() + 1) <= run.last_round:
             if reason := reason_to_stop(run):
                 for log in (logger, in_prefect):
-                    log.info(STOPPING, number - 1, settings.rounds, reason)
+                    log.info(STOPPING, number - 1, run.last_round, reason)
                 break
             artifacts.refresh()
             track()

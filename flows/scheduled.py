@@ -24,8 +24,8 @@ from fedfill.settings.sharing import HistorySettings
 from flows import artifacts, standing
 from flows.cluster import spread
 from flows.forms import Choices, in_the_forms_words
-from flows.oversight import overseen
-from flows.rounds import scheduler
+from flows.oversight import overseen, tagged
+from flows.rounds import scheduler, task_runner
 from flows.run import train
 
 logger = logging.getLogger("fedfill")
@@ -84,6 +84,19 @@ def undo_flow(stint: int, reason: str = "") -> State[None]:
         reason: For the record.
     """
     return _reverse(rollback.undo, stint, reason)
+
+
+def train_now(served: Served) -> str:
+    """One stint outside the schedule. Returns the verdict."""
+    SERVED.set(served)
+    runnable = train_flow.with_options(task_runner=task_runner(served.settings))
+    with tagged(served.folder):
+        state = runnable(Choices.of(served.settings), return_state=True)
+    if state.is_cancelled():
+        raise CancelledRunError
+    if not state.is_completed():
+        raise InputError(state.message or "The run failed.")
+    return state.message or ""
 
 
 def _reverse(

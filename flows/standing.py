@@ -44,7 +44,7 @@ def ending(folder: RunFolder, stint: Stint, remark: str = "") -> State[None]:
 
 
 def show_reversals(folder: RunFolder, stints: list[Stint]) -> None:
-    for stint in (each for each in stints if each.reversals):
+    for stint in (each for each in stints if each.reversals or each.withdrawn):
         state = ending(folder, stint)
         for flow_run in runs_of(folder, stint, "COMPLETED"):
             if flow_run.state_name != state.name:

@@ -4,6 +4,7 @@ import random
 import shutil
 import subprocess
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 import psutil
@@ -96,15 +97,17 @@ def test_more_rounds_extend_a_run_even_after_it_and_its_data_moved(train, tmp_pa
     assert weights_of(moved) == weights_of(tmp_path / "whole")
 
 
-def test_other_settings_or_data_never_touch_an_existing_run(train, tmp_path, digits):
+def test_other_settings_or_unrelated_data_never_touch_an_existing_run(train, tmp_path, digits):
     out = tmp_path / "run"
     train(out, recipe="fedavg")
     before = snapshot(out)
-    write_parquet(digits[1:], tmp_path / "fewer.parquet", IMAGE)
+    write_parquet(
+        [replace(e, label=f"{e.label}s") for e in digits], tmp_path / "else.parquet", IMAGE
+    )
     for change, message in [
         ("training.epochs=2", "training.epochs was 1, and is now 2"),
         ("rounds=1", "2 are already done"),
-        (f"data.train={tmp_path / 'fewer.parquet'}", "the data changed"),
+        (f"data.train={tmp_path / 'else.parquet'}", "the data changed"),
     ]:
         with pytest.raises(InputError, match=message):
             train(out, change, recipe="fedavg")

@@ -1,5 +1,6 @@
 """What a client holds: its images, and the counts that the coordinator learns of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
@@ -25,6 +26,10 @@ class Holdings(BaseModel):
     def count(self) -> int:
         """Of its training samples."""
         return sum(self.train) if self.samples is None else self.samples
+
+    def by_other_classes(self, before: Sequence[str], now: Sequence[str]) -> Self:
+        counts = dict(zip(before, self.train, strict=True))
+        return self.model_copy(update={"train": [counts.get(name, 0) for name in now]})
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from fedfill.data.classes import ClassMap
 from fedfill.engine import loading
 from fedfill.engine.client import client_threads
 from fedfill.engine.run import Loaded
+from fedfill.engine.sides import kept_apart
 from fedfill.engine.transports.cluster import ClusterCall, message_file
 from fedfill.engine.transports.simulated import answers
 from fedfill.runs.run_folder import RunFolder
@@ -36,12 +37,13 @@ class RunOnCluster:
     token: str
     fingerprint: str
     classes: ClassMap
+    apart_from: tuple[tuple[str, int], ...] = ()  # as in the run's `Start`
 
 
 def answer(opened: RunOnCluster, call: ClusterCall) -> dict[str, str]:
     device = _device(opened.folder, opened.token)
     with _loading, in_turn(device):
-        run = _loaded(opened.folder, opened.token)
+        run = _loaded(opened.folder, opened.token, opened.apart_from)
     if run.data.fingerprint != opened.fingerprint:
         raise InputError("A Dask worker finds other data than the coordinator. Put the data on S3.")
     use_threads(client_threads(run.settings))
@@ -71,8 +73,9 @@ def _device(folder: str, token: str) -> torch.device:
 
 
 @lru_cache(maxsize=1)
-def _loaded(folder: str, token: str) -> Loaded:
-    return loading.load(RunFolder(folder).settings())
+def _loaded(folder: str, token: str, apart_from: tuple[tuple[str, int], ...]) -> Loaded:
+    run = RunFolder(folder)
+    return kept_apart(loading.load(run.settings()), run, dict(apart_from))
 
 
 @lru_cache(maxsize=1)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from fedfill.engine.inbox import Delivery
+from fedfill.engine.inbox import Delivery, digest_of_classes
 from fedfill.engine.run import Due, Opened
 from fedfill.runs.pool.bans import erased_images
 from fedfill.runs.pool.members import labelled_pixels
@@ -14,14 +14,19 @@ from fedfill.runs.pool.samples import SampleKey
 def pack(run: Opened, keys: Sequence[SampleKey]) -> Delivery:
     medium = run.classifier.blueprint.medium
     pixels, labels = labelled_pixels(run.folder, keys, run.data.classes, medium)
-    ids = [key.id for key in keys]
-    return Delivery(pixels=torch.from_numpy(pixels), labels=torch.from_numpy(labels), ids=ids)
+    return Delivery(
+        pixels=torch.from_numpy(pixels),
+        labels=torch.from_numpy(labels),
+        ids=[key.id for key in keys],
+        classes=digest_of_classes(run.data.classes.names),
+    )
 
 
 def delivered(run: Opened, returned: Collection[str] = ()) -> Due:
     """The images that clients were sent and may still use, or may use again."""
     lives = run.ledger.advance(run.folder, run.folder.rounds_done()).lives
-    erased = erased_images(run.folder)
+    classes = {*run.data.classes.names}
+    erased = erased_images(run.folder) | {n for n in lives if lives[n].label not in classes}
     due: Due = {}
     for manifest in run.folder.manifests():
         for client, ids in manifest.pool.delivered.items():

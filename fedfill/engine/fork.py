@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from fedfill.base.errors import InputError
 from fedfill.engine.method import method_of
 from fedfill.runs import usage
+from fedfill.runs.changes import clients_ever
 from fedfill.runs.damage import find_faults, refuse, round_of
 from fedfill.runs.history.pairing import own_history
 from fedfill.runs.pool.ledger import Ledger
-from fedfill.runs.records import ForkPoint, RunRecord
+from fedfill.runs.records import Change, ForkPoint, RunRecord
 from fedfill.runs.run_folder import (
     BANS_FOLDER,
     CHECKPOINT_FILE,
@@ -42,24 +43,32 @@ class Fork:
                 f"{self.parent.url} was shared with its captions withheld, so it cannot be forked."
                 " Ask its owner to push with --captions."
             )
-        if settings.rounds < self.round:
+        begun = max((each.first_round for each in self._changes()), default=1)
+        if settings.rounds < self.round - begun + 1:
             raise InputError(f"rounds is {settings.rounds}, but the fork starts at {self.round}.")
         require_continuation(settings, self.parent.settings())
 
     def start(self, folder: RunFolder, settings: Settings, record: RunRecord) -> None:
         """Fill the run's folder. Round 1's manifest comes last, and makes all the rounds count."""
-        if record.classes.names != self.parent.record().classes.names:
+        if record.classes.names != self.parent.record().classes_in(self.round):
             raise InputError("A fork must have the classes of its parent, in the same order.")
         state = checkpoint(self.parent, self.round)
         folder.make_private()
         parent = self.parent.record()
         ancestors = parent.ancestors | {parent.id: self.round}
-        folder.save(RUN_FILE, record.model_copy(update={"ancestors": ancestors}))
+        past = {"ancestors": ancestors, "changes": (changes := self._changes())}
+        begun = {"clients": parent.clients} if changes else {}  # by the classes of that time
+        folder.save(RUN_FILE, record.model_copy(update=past | begun))
         usage.inherit(self.parent, folder, ancestors)
         folder.save_settings(settings)
         folder.write(round_file(self.round, CHECKPOINT_FILE), state)
         for path in filter(self.parent.exists, self._inherited()):
             folder.write(path, self.parent.read_intact(path))
+
+    def _changes(self) -> list[Change]:
+        """The models that those replaced stay with the parent."""
+        until_then = (c for c in self.parent.record().changes if c.first_round <= self.round)
+        return [each.model_copy(update={"earlier_model": None}) for each in until_then]
 
     def _require_intact(self) -> None:
         """Without a history to repair them from, a fork is the way past damaged later rounds."""
@@ -72,7 +81,7 @@ class Fork:
         """Bans count as far as they had taken effect by then. A purge always does."""
         paths = [f"{BANS_FOLDER}/{name}" for name in Ledger().advance(self.parent, self.round).bans]
         paths += [f"{PURGES_FOLDER}/{name}" for name in (self.parent / PURGES_FOLDER).names()]
-        paths += self.parent.kept_by(self.parent.record().clients)
+        paths += self.parent.kept_by(sorted(clients_ever(self.parent)))
         for number in range(self.round, 0, -1):
             paths.append(pool_file(number))
             paths += [round_file(number, name) for name in (PROMPTS_FILE, MANIFEST_FILE)]

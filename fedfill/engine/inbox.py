@@ -1,6 +1,8 @@
 """Synthetic images that a client has received. They are kept by round, so a retry adds none."""
 
-from collections.abc import Collection
+import hashlib
+import json
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +22,11 @@ class Delivery(Payload):
     pixels: torch.Tensor
     labels: torch.Tensor
     ids: list[str]
+    classes: str = ""  # a digest of those that the labels go by
+
+
+def digest_of_classes(names: Sequence[str]) -> str:
+    return hashlib.sha256(json.dumps(list(names)).encode()).hexdigest()[:16]
 
 
 def delivery_file(round_number: int) -> str:
@@ -39,9 +46,9 @@ def keep(inbox: Store, round_number: int, delivery: Delivery) -> None:
         inbox.remove(delivery_file(round_number))
 
 
-def inventory(inbox: Store) -> dict[int, list[str]]:
+def inventory(inbox: Store, classes: Sequence[str]) -> dict[int, list[str]]:
     """By round, the ids of the images."""
-    _drop_damaged(inbox)
+    drop_unusable(inbox, classes)
     names = inbox.names()
     return {int(name.partition(".")[0]): Message.read(inbox, name).fields["ids"] for name in names}
 
@@ -64,17 +71,20 @@ def training_images(
 
 def discard(inbox: Store, unwanted: Collection[str]) -> None:
     """Delete these images for good."""
-    _drop_damaged(inbox)
+    drop_unusable(inbox)
     _without(inbox, unwanted)
 
 
-def _drop_damaged(inbox: Store) -> None:
+def drop_unusable(inbox: Store, classes: Sequence[str] = ()) -> None:
     """The coordinator sends again whatever a client lacks when it joins."""
     for name in inbox.names():
         try:
-            Message.read(inbox, name)
+            labelled_by = Message.read(inbox, name).fields.get("classes")
         except DamagedError:
             inbox.discard(name)
+        else:
+            if classes and labelled_by != digest_of_classes(classes):
+                inbox.discard(name)
 
 
 def _without(inbox: Store, unwanted: Collection[str]) -> list[Message]:
@@ -88,7 +98,7 @@ def _without(inbox: Store, unwanted: Collection[str]) -> list[Message]:
             continue
         if len(rows) < len(ids):
             tensors = {part: tensor[rows] for part, tensor in delivery.tensors.items()}
-            delivery = Message(tensors, {"ids": [ids[row] for row in rows]})
+            delivery = Message(tensors, delivery.fields | {"ids": [ids[row] for row in rows]})
             delivery.write(inbox, name)
         deliveries.append(delivery)
     return deliveries

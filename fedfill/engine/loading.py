@@ -12,8 +12,10 @@ from fedfill.base.cancellation import Cancellation
 from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
 from fedfill.base.model_files import digest_files
+from fedfill.engine import earlier_models
 from fedfill.engine.method import Method, method_of
 from fedfill.engine.run import Loaded, Opened, Run, Start, Transport
+from fedfill.engine.sides import kept_apart
 from fedfill.engine.sums import table
 from fedfill.engine.transports.cluster import ClientsOnCluster, ClusterGenerator
 from fedfill.engine.transports.simulated import SimulatedClients
@@ -86,7 +88,7 @@ def code_digest() -> str:
 
 def prepare(loaded: Loaded, forked_from: ForkPoint | None = None) -> RunRecord:
     """Load the method's models too, and describe what the run would start on."""
-    settings = loaded.settings
+    settings, start = loaded.settings, earlier_models.start_of(loaded.settings)
     if settings.generates and settings.generator.gallery is not None:
         gallery = loaded.backends.generator
         if isinstance(gallery, Gallery):
@@ -100,18 +102,27 @@ def prepare(loaded: Loaded, forked_from: ForkPoint | None = None) -> RunRecord:
         inputs={"data": loaded.data.fingerprint, **method_of(settings).prepare(loaded)},
         code=code_digest(),
         forked_from=forked_from,
+        ancestors=earlier_models.lineage_of(start) if start else {},
     )
 
 
 @contextmanager
 def running(
-    loaded: Loaded, record: RunRecord, folder: RunFolder, confirm: Confirm, start: Start
+    loaded: Loaded,
+    record: RunRecord,
+    folder: RunFolder,
+    confirm: Confirm,
+    start: Start,
+    revised: RunRecord | None = None,
 ) -> Iterator[Run]:
-    """Begin or resume in a folder whose lock is held."""
+    """Begin or resume in a folder whose lock is held. After a change, its record is `revised`."""
     folder.make_private()
     if not folder.exists(RUN_FILE):
         folder.save(RUN_FILE, record)
-    held = HeldFolder(folder, confirm)
+    if model := earlier_models.start_of(loaded.settings):
+        earlier_models.inherit_lists(model, folder)
+    held = HeldFolder(folder, confirm, revised)
+    loaded = kept_apart(loaded, folder, start.apart_from)
     held.save_settings(loaded.settings)
     if loaded.network and not held.exists(pool_file(0)):  # so that every pool opens as a table
         write_samples(held, 0, [], loaded.settings.data.kind)

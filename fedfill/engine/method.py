@@ -6,6 +6,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, TypeVar
 
+from fedfill.base.errors import InputError
 from fedfill.data.classes import ClassMap
 from fedfill.data.modality import Medium
 from fedfill.engine.client import AnyOp, Client
@@ -66,6 +67,10 @@ class Method(ABC, Generic[State]):
     def served(self, state: State) -> Weights:
         """The global model, which the engine scores after each round."""
         raise NotImplementedError
+
+    def refit(self, run: Run, state: State, classes: Sequence[str]) -> State:
+        """A state that was made for those classes, for the run's own."""
+        raise InputError(f"{self.settings.method} cannot go on with other classes.")
 
     def medium(self) -> Medium | None:
         return MODALITIES[self.settings.data.kind].medium(self.settings)

@@ -16,11 +16,15 @@ from fedfill.storage.store import Store
 
 def publish_standing(folder: RunFolder) -> None:
     """Bring promoted/ into line with the verdicts."""
-    for stint in good_stints(read_stints(folder))[-1:]:
+    good = good_stints(stints := read_stints(folder))
+    if stints and not good:  # all that stood have been withdrawn
+        folder.remove(PROMOTED_FOLDER)
+    for stint in good[-1:]:
         weights = served_by(folder.settings(), Message.read(folder, stint.checkpoint))
         promoted = folder / PROMOTED_FOLDER
         calibration = stint.verdict.calibration if stint.verdict else None
-        save_like(folder / MODEL_FOLDER, weights, calibration, promoted)
+        classes = folder.record().classes_in(stint.plan.first_round)
+        save_like(folder / MODEL_FOLDER, weights, classes, calibration, promoted)
         copy_plug_ins(folder / stint_file(stint.number, ""), promoted)
 
 

@@ -99,6 +99,11 @@ class Round:
         self._spool, self._counting = Spool(self.scratch), threading.Lock()
         self._device = choose_device(run.settings.device)
 
+    @property
+    def age(self) -> int:
+        """Its number for whatever falls over the rounds, which begins again after a change."""
+        return self.number - self.run.start.decays_from + 1
+
     def holdings(self) -> dict[str, Holdings]:
         return self.run.folder.holdings() | self.news
 
@@ -202,6 +207,7 @@ class Round:
                 return Total(reduce(add, replies.values()) if replies else None, list(replies))
 
             return self.step(add_up, self.ask(op, clients, request))
+        share *= self.run.start.budget_left
         summation = Summation(self.run, op, share, partial(self._call, shared=True))
 
         @named("agree on keys" if self.run.secure else f"prepare {op.name}")

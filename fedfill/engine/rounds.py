@@ -23,6 +23,7 @@ from fedfill.engine.validation import SERVED, Models
 from fedfill.runs.pool.stock import take_stock
 from fedfill.runs.records import RoundRecord, share_right
 from fedfill.runs.run_folder import CHECKPOINT_FILE, round_file
+from fedfill.runs.versions import checkpoint
 from fedfill.settings import Settings
 from fedfill.storage.message import Message
 from fedfill.training import metrics
@@ -156,11 +157,19 @@ def record_versions(run: Run) -> None:
 
 
 def _state_before(run: Run, method: Method[Any], number: int) -> Payload:
-    key = run.start.checkpoint if number == run.start.first_round else None
-    if key or number > 1:
-        stored = Message.read(run.folder, key or round_file(number - 1, CHECKPOINT_FILE))
-        state = method.state.from_message(stored)
+    start, is_first = run.start, number == run.start.first_round
+    after = start.after_round if is_first and start.after_round is not None else number - 1
+    if not after:
+        state: Payload = method.begin(run)
     else:
-        state = method.begin(run)
+        if is_first and start.checkpoint:
+            stored = Message.read(run.folder, start.checkpoint)
+        elif after == number - 1:
+            stored = Message.read(run.folder, round_file(after, CHECKPOINT_FILE))
+        else:
+            stored = Message.from_bytes(checkpoint(run.folder, after))
+        state = method.state.from_message(stored)
+        if (then := run.folder.record().classes_in(after)) != run.data.classes.names:
+            state = method.refit(run, state, then)
     release_threads()  # the flow's own thread only waits from here on
     return state

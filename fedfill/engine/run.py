@@ -60,6 +60,10 @@ class Transport(Protocol):
         """The holdings that no manifest has yet."""
         ...
 
+    def has_other_data(self) -> bool:
+        """Whether a real site of the last gathering is new, or has changed its data."""
+        ...
+
     def consents(self) -> list[str]:
         """To repeated sums, also of sites that are away or have left."""
         ...
@@ -67,11 +71,17 @@ class Transport(Protocol):
 
 @dataclass(frozen=True)
 class Start:
-    """Budgets and early stopping count from here. Only a scheduled run starts past round 1."""
+    """Budgets and early stopping count from here. A schedule, or a change, starts past round 1."""
 
     first_round: int = 1
     checkpoint: str | None = None  # the key of one to go on from, instead of the last round's
     pool_round: int | None = None  # likewise, the round whose pool to go on from
+    after_round: int | None = None  # and whose state; 0 for the one before any round
+    rounds_before: int = 0  # that `rounds` does not count
+    decays_from: int = 1  # the round at which learning rates last began their fall
+    budget_left: float = 1  # the share of an ε that these rounds may spend
+    # The runs and rounds whose samples stay on the side that they had then.
+    apart_from: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -114,6 +124,10 @@ class Opened(Loaded):
     folder: HeldFolder
     start: Start
     ledger: Ledger  # advanced as each round opens
+
+    @property
+    def last_round(self) -> int:
+        return self.start.rounds_before + self.settings.rounds
 
 
 @dataclass(frozen=True)

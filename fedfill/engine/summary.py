@@ -7,6 +7,7 @@ from fedfill.base import incidents
 from fedfill.base.errors import InputError, bullets
 from fedfill.base.hardware import ALL_THREADS, use_threads
 from fedfill.engine.card.origin import describe_model
+from fedfill.engine.differences import differences
 from fedfill.engine.graph import Scheduler
 from fedfill.engine.method import method_of
 from fedfill.engine.rounds import after_the_rounds, record_versions
@@ -27,12 +28,16 @@ class UntrainedError(InputError):
 
 
 def _require_progress(run: Run) -> None:
-    manifests = run.folder.manifests()
+    # A scheduled run has its standing model to fall back on.
+    first = 1 if run.start.checkpoint else run.folder.record().begun
+    manifests = run.folder.manifests()[first - 1 :]
     if all(manifest.skipped for manifest in manifests):
         record_versions(run)
         reasons = Counter(f"{n}: {why}" for each in manifests for n, why in each.excluded.items())
         diverged = any("NaN or infinity" in reason or "not finite" in reason for reason in reasons)
         advice = SLOWER if diverged else "Mend the cause, then raise rounds or start anew."
+        if run.folder.record().changes and not diverged:
+            advice = "Mend the cause, and repeat the command."
         raise UntrainedError(
             f"Every round was skipped, so no model was trained or exported. {advice}"
             " Updates were left out for these reasons:"
@@ -51,6 +56,7 @@ def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
         with after_the_rounds(run, scheduler) as r:
             state = method.state.from_message(Message.from_bytes(checkpoint(run.folder, best)))
             exported = method.export(r, state)
+            exported |= {key: each for key, each in differences(r).model_dump().items() if each}
     except NotFiniteError as error:
         record_versions(run)
         raise UntrainedError(
@@ -61,7 +67,7 @@ def finish(run: Run, scheduler: Scheduler) -> dict[str, Any]:
         "method": run.settings.method,
         "rounds": len(manifests),
         "rounds_skipped": [manifest.round for manifest in manifests if manifest.skipped],
-        "stopped_early": len(manifests) < run.settings.rounds,
+        "stopped_early": len(manifests) < run.last_round,
         "model_round": best,
         "seconds": sum(manifest.seconds for manifest in manifests),
         "accuracy_by_round": [manifest.accuracy for manifest in manifests],

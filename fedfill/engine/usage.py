@@ -20,6 +20,7 @@ def _is_as_begun(run: Opened) -> bool:
     """Then a list that is lost, or that an earlier release never wrote, can be made whole."""
     return (
         not run.folder.exists(usage_file(run.id))
+        and not run.folder.record().changes
         and run.folder.record().inputs.get("data") == run.data.fingerprint
         and not format_1.trained_on_overlap(run.folder, run.data.holdings())
     )

@@ -52,6 +52,7 @@ class RunData(Generic[Held]):
     skipped: int  # unreadable images
     left_out: dict[str, int] = field(default_factory=dict)  # of training, by the reason
     listings: Sequence[Listing] = ()  # how each source was read
+    sites: frozenset[str] = frozenset()  # its domains and clients, also those that are left out
 
     def holdings(self) -> dict[str, Holdings]:
         return {name: data.holdings(len(self.classes)) for name, data in self.clients.items()}
@@ -73,6 +74,7 @@ class _Splits(Generic[Held]):
     skipped: int
     left_out: Counter[str]
     listings: Sequence[Listing]
+    domains: frozenset[str]
 
 
 def run_data(
@@ -140,6 +142,11 @@ def _splits(settings: Settings, medium: Medium | None) -> _Splits[Any]:
     listings, left_out = [learnt, *([tested] if tested else [])], learnt.left_out()
     for reason, count in tested.left_out().items() if tested else ():
         left_out[f"are in the test data, and {reason}"] = count
+    domains = frozenset(entry.domain for listing in listings for entry in listing.entries)
+    for listing in listings if settings.clients.without else ():
+        listing.entries = [e for e in listing.entries if e.domain not in settings.clients.without]
+        if not listing.entries:
+            raise InputError(f"clients.without leaves nothing of {listing.source}.")
     classes = _choose_classes(listings, left_out) if medium else ONE_CLASS
     whole, *given = parts = [_decoded(listing, classes, medium) for listing in listings]
     skipped = sum(len(each.entries) for each in listings) - sum(map(len, parts))
@@ -161,7 +168,7 @@ def _splits(settings: Settings, medium: Medium | None) -> _Splits[Any]:
     train, test = whole[~is_test], test[~in_given[0]] if given else whole[is_test]
     if not len(train) or not len(test):
         raise InputError(f"{learnt.source} has too few samples or groups to split. Give data.test.")
-    return _Splits(classes, train, test, fingerprint, skipped, left_out, listings)
+    return _Splits(classes, train, test, fingerprint, skipped, left_out, listings, domains)
 
 
 def _choose_classes(listings: Sequence[Listing], left_out: Counter[str]) -> ClassMap:
@@ -198,10 +205,15 @@ def _deal(
     if (used := sampling.classes(len(classes))) < len(classes):
         is_used = train.labels < used
         train, left_out[unsampled] = train[is_used], int((~is_used).sum())
-    shares = partition(strata(train.labels), train.domains, settings.clients, settings.seed)
+    dealing, without = settings.clients, settings.clients.without
+    if without:  # a round cannot wait for them
+        dealing = dealing.model_copy(update={"per_round": 1})
+    shares = partition(strata(train.labels), train.domains, dealing, settings.seed)
     left_out["are not of clients.classes_kept"] = len(train) - sum(map(len, shares.values()))
     fraction = settings.data.validation_fraction
     dealt = {name: ClientData.of(train[rows], fraction) for name, rows in shares.items()}
+    absent = sorted(dealt.keys() & {*without})
+    dealt = {name: own for name, own in dealt.items() if name not in absent}
     clients, shared = _parted(dealt, test, kind.noun)
     if not any(len(client.train) for client in clients.values()):
         causes = "".join(f", as {count:,} {reason}" for reason, count in shared.items())
@@ -213,8 +225,9 @@ def _deal(
         counts = (np.bincount(client.train.labels) for client in clients.values())
         left_out[unsampled] += sum(int((n - most).clip(0).sum()) for n in counts)
     reasons = dict(shared + left_out)
+    fingerprint, sites = "-".join([splits.fingerprint, *absent]), splits.domains | {*shares}
     return RunData(
-        classes, clients, test, splits.fingerprint, splits.skipped, reasons, splits.listings
+        classes, clients, test, fingerprint, splits.skipped, reasons, splits.listings, sites
     )
 
 

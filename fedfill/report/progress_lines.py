@@ -8,15 +8,15 @@ from fedfill.engine.run import Run
 from fedfill.modalities.registry import MODALITIES
 from fedfill.runs.pool.generation import Generated
 from fedfill.runs.records import RoundRecord
-from fedfill.runs.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
 
-def log_start(folder: RunFolder, done: int, rounds: int) -> None:
-    if done == rounds:
-        logger.info("All %d rounds in %s are already done.", rounds, folder.url)
-    elif done:
+def log_start(run: Run) -> None:
+    folder, done = run.folder, run.folder.rounds_done()
+    if done == run.last_round:
+        logger.info("All %d rounds in %s are already done.", done, folder.url)
+    elif done >= folder.record().begun:
         logger.info("Resuming %s after round %d.", folder.url, done)
 
 
@@ -27,7 +27,7 @@ def tests_each_round(run: Run) -> bool:
 
 def headline(run: Run, manifest: RoundRecord) -> str:
     """It names nobody, so Prefect may store it."""
-    rounds = run.settings.rounds
+    rounds = run.last_round
     scores = {"test": manifest.accuracy if tests_each_round(run) else None}
     scores["validation"] = manifest.validation_accuracy
     said = [

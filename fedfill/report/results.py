@@ -7,6 +7,7 @@ from fedfill.base.errors import InputError
 from fedfill.engine.method import method_of, presentations
 from fedfill.engine.presentation import Figure, Presentation, Summary
 from fedfill.runs import format_1
+from fedfill.runs.differences import Differences
 from fedfill.runs.run_folder import RunFolder
 from fedfill.settings import Settings
 
@@ -58,7 +59,9 @@ class Result:
 
     def findings(self) -> list[str]:
         """What the method has to say besides its accuracy."""
-        found = [text for each in self.presentations for text in each.findings(self.summary)]
+        noun, has_epsilon = self.folder.record().data_kind.noun, self.settings.privacy.protects
+        found = Differences.model_validate(self.summary).in_words(noun, has_epsilon)
+        found += [text for each in self.presentations for text in each.findings(self.summary)]
         if noised := self.summary.get("noised_score"):
             found.append(
                 f"By the clients' noised counts, its {noised['scored_on']} accuracy is"

@@ -37,7 +37,8 @@ class Aliases:
         names += [*simulated, *(name for manifest in manifests for name in manifest.cohort)]
         names += [d for m in manifests for each in m.holdings.values() for d in each.domains]
         names += folder.summary().get("by_domain") or ()
-        sites = {name for manifest in manifests for name in manifest.holdings} - simulated.keys()
+        joined = [name for manifest in manifests for name in manifest.holdings]
+        names, sites = (names + joined, set()) if simulated else (names, {*joined})
         private = [n for n in dict.fromkeys(names) if n not in sites and not NEUTRAL.fullmatch(n)]
         known = frozenset({*names, *sites, *_plug_ins(folder)})
         width = max(2, len(str(len(private))))

@@ -1,6 +1,7 @@
 """A copy of a run for others: its model, pool and records, redacted, and without its history."""
 
 from fedfill.base.progress import track
+from fedfill.runs.changes import clients_ever
 from fedfill.runs.redaction import Redaction
 from fedfill.runs.run_folder import (
     BANS_FOLDER,
@@ -33,7 +34,7 @@ def write_copy(folder: RunFolder, copy: Store) -> None:
         keys += [pool_file(number), *(round_file(number, n) for n in (PROMPTS_FILE, MANIFEST_FILE))]
     for name in (MODEL_FOLDER, PROMOTED_FOLDER, STINTS_FOLDER, BANS_FOLDER, PURGES_FOLDER):
         keys += [key for key in folder.files(name) if "/." not in key and not key.endswith(PARTIAL)]
-    keys += folder.kept_by(folder.record().clients)
+    keys += folder.kept_by(sorted(clients_ever(folder)))
     copy.write(NOTE_FILE, NOTE)
     for key in track(list(filter(folder.exists, keys)), f"Copying {folder.name}"):
         copy.write(redaction.path(key), redaction.content(key, folder.read_intact(key)))

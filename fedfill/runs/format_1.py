@@ -18,9 +18,10 @@ def summary(stored: dict[str, Any]) -> dict[str, Any]:
 
 def trained_on_overlap(folder: RunFolder, now: Mapping[str, Holdings]) -> bool:
     """It trained on what overlaps with scored data, so its record has more samples than remain."""
-    begun = folder.record().clients
-    # A scheduled run's data may shrink for other reasons.
-    return not (folder / STINTS_FOLDER).names() and any(
+    begun = (record := folder.record()).clients
+    # Data may shrink for other reasons in a run that has gone on, or begun from another model.
+    has_reasons = record.changes or record.ancestors or (folder / STINTS_FOLDER).names()
+    return not has_reasons and any(
         sum(begun[name].train) > sum(now[name].train) for name in begun.keys() & now.keys()
     )
 

@@ -1,6 +1,7 @@
 """The `model/` folder: weights, and the JSON that says how to use them."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,10 +37,14 @@ def save_model(classifier: Classifier, folder: Store) -> None:
 
 
 def save_like(
-    model: Store, weights: Weights, calibration: Calibration | None, folder: Store
+    model: Store,
+    weights: Weights,
+    classes: Sequence[str],
+    calibration: Calibration | None,
+    folder: Store,
 ) -> None:
-    """Store other weights for the network that is in `model`."""
-    blueprint = model.read_json(BLUEPRINT_FILE)
+    """Store other weights, for those classes, of the network that is in `model`."""
+    blueprint = model.read_json(BLUEPRINT_FILE) | {"classes": [*classes]}
     frozen = safetensors.torch.load(intact_weights(model)) if "freezing" in blueprint else {}
     _save(blueprint, frozen | weights, calibration, folder)
 

@@ -23,20 +23,59 @@ class ForkPoint(BaseModel):
     round: int
 
 
+class Change(BaseModel):
+    """Of a run's data, classes or sites, after which it went on."""
+
+    first_round: int
+    after_round: int  # whose state that round took up; 0 for the one before any round
+    pool_round: int | None = None  # and whose pool, unless it was the last round's
+    classes: tuple[str, ...]  # as they were until then
+    left: list[str] = []  # the sites that it forgot
+    gone: list[str] = []  # simulated clients that the data no longer had
+    earlier_model: int | None = None  # the round after which the replaced model was exported
+
+    @property
+    def undone(self) -> range:
+        """The rounds that a site which left may have shaped."""
+        return range(self.after_round + 1, self.first_round if self.left else 0)
+
+
 class RunRecord(BaseModel):
-    """run.json: what the run was started on. It never changes."""
+    """run.json: what the run works on. Only a `Change` alters it."""
 
     format: Literal[1] = 1
     kind: str  # of its model
     id: str  # by which sites know the run, wherever its folder moves
     classes: ClassMap
-    clients: dict[str, Holdings]  # the simulated ones; sites come and go, so manifests list them
+    clients: dict[str, Holdings]  # the simulated ones at the start; manifests list all others
     images_skipped: int
     inputs: dict[str, str]  # digests of the data, and of a gallery
     code: str
     forked_from: ForkPoint | None = None
     # The ids of the runs whose model it started from, and how many rounds each had by then.
     ancestors: dict[RunId, int] = Field({}, exclude_if=lambda runs: not runs)
+    changes: list[Change] = Field([], exclude_if=lambda changes: not changes)
+
+    @property
+    def begun(self) -> int:
+        """The first round since the last change."""
+        return self.changes[-1].first_round if self.changes else 1
+
+    @property
+    def founded(self) -> int:
+        """The last round that began with an untrained model."""
+        return max((each.first_round for each in self.changes if not each.after_round), default=1)
+
+    def classes_in(self, number: int) -> tuple[str, ...]:
+        """Those by which that round's weights and counts go."""
+        later = (each.classes for each in self.changes if each.first_round > number)
+        return next(later, self.classes.names)
+
+    def adds_classes(self, number: int) -> bool:
+        return not {*self.classes_in(number)} <= {*self.classes_in(number - 1)}
+
+    def is_undone(self, number: int) -> bool:
+        return any(number in each.undone for each in self.changes)
 
     @property
     def data_kind(self) -> Modality:

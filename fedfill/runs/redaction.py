@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from fedfill.base.slugs import slug
 from fedfill.modalities.registry import TEXT
-from fedfill.runs.aliases import Aliases
+from fedfill.runs.aliases import NEUTRAL, Aliases
 from fedfill.runs.pool.samples import sealed_table
 from fedfill.runs.run_folder import (
     BANS_FOLDER,
@@ -39,7 +39,12 @@ from fedfill.storage.store import Store
 LOCAL_PATH = re.compile(r"(local-dir:)?((?:file:|~|\.\.?)?/.*|(?<=local-dir:).*)", re.DOTALL)
 PATH_IN_SENTENCE = re.compile(r"(?<![^\s'\"`(=])~?/[^\s'\"`]+")
 PUBLIC_DATA = ("demo:", "hub:")
-DATA_SETTINGS = (("data", "train"), ("data", "test"), ("generator", "gallery"))
+DATA_SETTINGS = (
+    ("data", "train"),
+    ("data", "test"),
+    ("generator", "gallery"),
+    ("model", "start_from"),
+)
 # Whoever gets a run names their own remotes, and gives their own consent.
 OWNERS_SETTINGS = {
     "history": ("remote", "endpoint_url", "git"),
@@ -147,6 +152,12 @@ class Redaction:
                 settings[section][key] = WITHHELD
         if settings.get("data", {}).get("ignore"):  # a pattern may name a patient's folder
             settings["data"]["ignore"] = [WITHHELD]
+        if (without := settings.get("clients", {}).get("without")) and not (
+            settings.get("sites", {}).get("exchange")  # real sites' names are no secret
+        ):
+            settings["clients"]["without"] = [
+                n if NEUTRAL.fullmatch(n) else WITHHELD for n in without
+            ]
         return _without_paths(settings)
 
     def _pool(self, content: bytes) -> bytes:

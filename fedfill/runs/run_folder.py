@@ -196,20 +196,40 @@ class RunFolder(Store):
         return [self.manifest(number) for number in range(1, self.rounds_done() + 1)]
 
     def holdings(self) -> dict[str, Holdings]:
-        """Every client that the run has had, with what it held when last heard of."""
-        holdings = self.record().clients
-        for manifest in self.manifests():
-            holdings |= manifest.holdings
+        """Every client that has not left, with what it held when last heard of."""
+        record, holdings = self.record(), dict[str, Holdings]()
+        left = {name: c.first_round for c in record.changes for name in (*c.left, *c.gone)}
+        now = record.classes.names
+        for number, told in enumerate([record.clients, *(m.holdings for m in self.manifests())]):
+            for name, held in told.items():
+                if number >= left.get(name, 0):
+                    then = record.classes_in(number)
+                    holdings[name] = held if then == now else held.by_other_classes(then, now)
         return dict(sorted(holdings.items()))
 
 
 class HeldFolder(RunFolder):
     """A folder whose lock we hold. Nobody else adds rounds, so each manifest is read once."""
 
-    def __init__(self, folder: RunFolder, confirm: Confirm) -> None:
+    def __init__(
+        self, folder: RunFolder, confirm: Confirm, revised: RunRecord | None = None
+    ) -> None:
+        """A `revised` record holds here from now on, and is stored with the next round."""
         super().__init__(folder.url, folder.s3)
+        self._record, self._is_stored = revised or folder.record(), not revised
         self._confirm, self._manifests = confirm, folder.manifests()
         self._holdings: dict[str, Holdings] | None = None
+        self._unsaved: Settings | None = None
+
+    def save_settings(self, settings: Settings) -> None:
+        """They wait with the record, or they would name a site as out while its model is here."""
+        if self._is_stored or settings.dask.address:  # workers read them
+            super().save_settings(settings)
+        else:
+            self._unsaved = settings
+
+    def record(self) -> RunRecord:
+        return self._record
 
     def rounds_done(self) -> int:
         return len(self._manifests)
@@ -227,6 +247,11 @@ class HeldFolder(RunFolder):
 
     def commit(self, manifest: RoundRecord) -> None:
         self._confirm()
+        if not self._is_stored:
+            if self._unsaved:
+                super().save_settings(self._unsaved)
+            self.save(RUN_FILE, self._record)
+            self._is_stored = True
         self.round(manifest.round).save(MANIFEST_FILE, manifest)
         self._manifests.append(manifest)
         if manifest.holdings:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from fedfill.runs.records import RunRecord
 from fedfill.runs.run_folder import CHECKPOINT_FILE, STINTS_FOLDER, VERDICT_FILE, RunFolder
 from fedfill.storage.store import Record
 from fedfill.training.calibration import Calibration
@@ -48,6 +49,7 @@ class Stint:
     plan: Plan
     verdict: Verdict | None
     reversals: tuple[Reversal, ...] = ()  # each takes back the one before it
+    withdrawn: bool = False  # as a site that may have shaped its model has left
 
     @property
     def checkpoint(self) -> str:
@@ -56,12 +58,16 @@ class Stint:
 
     @property
     def outcome(self) -> str:
+        if self.withdrawn:
+            return "withdrawn"
         if len(self.reversals) % 2:
             return "rolled back"
         return self.verdict.outcome if self.verdict else "unfinished"
 
     @property
     def reason(self) -> str:
+        if self.withdrawn:
+            return "A site that has left may have shaped its model."
         if not self.reversals:
             return self.verdict.reason if self.verdict else ""
         undone = "Its rollback was undone. " if self.outcome == "promoted" else ""
@@ -86,8 +92,11 @@ def reversal_file(number: int, earlier: int) -> str:
     return stint_file(number, f"{name}-{repeats + 1}.json" if repeats else f"{name}.json")
 
 
-def read_stints(folder: RunFolder) -> list[Stint]:
-    present = set(folder.files(STINTS_FOLDER))
+def read_stints(folder: RunFolder, record: RunRecord | None = None) -> list[Stint]:
+    """By the folder's own record, unless one is given that it is about to have."""
+    if not (present := set(folder.files(STINTS_FOLDER))):
+        return []
+    record = record or folder.record()
 
     def optional(key: str, kind: type[Record]) -> Record | None:
         return folder.load(key, kind) if key in present else None
@@ -98,7 +107,9 @@ def read_stints(folder: RunFolder) -> list[Stint]:
         reversals: list[Reversal] = []
         while reversal := optional(reversal_file(number, len(reversals)), Reversal):
             reversals.append(reversal)
-        stints.append(Stint(number, plan, verdict, tuple(reversals)))
+        promoted = verdict.model_round if verdict and verdict.outcome == "promoted" else None
+        withdrawn = promoted is not None and record.is_undone(promoted)
+        stints.append(Stint(number, plan, verdict, tuple(reversals), withdrawn))
     return stints
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedfill.settings.section import Address, Count, Fraction, Positive, Role, Section, Share
+from fedfill.settings.section import Address, Count, Fraction, Positive, Role, Section, Share, Text
 
 Metric = Literal["accuracy", "balanced_accuracy", "mean_site_accuracy", "worst_site_accuracy"]
 
@@ -30,6 +30,8 @@ class ClientSettings(Section):
     """Fewest images that a client may get."""
     pooled: bool = False
     """Simulate one client with all the images, as the upper bound."""
+    without: Annotated[tuple[Text, ...], Role.MAY_CHANGE] = ()
+    """Sites to leave out. A run that has had one [forgets it](changes.md#a-site-leaves)."""
 
     @model_validator(mode="after")
     def _quorum_is_within_reach(self) -> Self:

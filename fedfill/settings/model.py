@@ -30,6 +30,10 @@ class ModelSettings(Section):
     """Your own network, as `MODULE:FUNCTION`, in place of `name`."""
     pretrained: bool = True
     """Start a backbone from its published weights."""
+    start_from: Annotated[
+        Text | None, Role.MAY_CHANGE | Role.LOCAL | Role.SOURCE | Role.PROMISE
+    ] = None
+    """An exported model, or a run, [to start from](changes.md#starting-from-a-model)."""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 224
     """Side of the square, in pixels, that images are resized to."""
     pixel_range: Annotated[PixelRange | None, Role.PROMISE] = None

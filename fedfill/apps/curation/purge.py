@@ -17,6 +17,7 @@ from fedfill.base.errors import InputError, require_known
 from fedfill.base.slugs import slug
 from fedfill.report.page import write_report
 from fedfill.runs.aliases import Aliases
+from fedfill.runs.changes import clients_ever
 from fedfill.runs.copies import is_copy
 from fedfill.runs.damage import find_faults, history_faults, refuse
 from fedfill.runs.history.objects import md5
@@ -96,7 +97,7 @@ def purge(folder: RunFolder, client: str, reason: str, dry_run: bool) -> PurgeRe
             if not dry_run and not is_copy(run):
                 locks.enter_context(sole_writer(run))
             _verify(run)
-        require_known("client", client, _clients(folder))
+        require_known("client", client, clients_ever(folder))
         if not dry_run:
             others = _gather_histories(folder, others, project)
         bare = [run.url for run in others if _is_bare(run)]
@@ -145,10 +146,10 @@ def _gather_histories(
 
 def _plan(runs: Sequence[RunFolder], client: str, reason: str) -> list[_Job]:
     """The first run always gets a record. A shared copy may know the client by its alias."""
-    aliases = {_data(run): Aliases.of(run)(client) for run in runs if client in _clients(run)}
+    aliases = {_data(run): Aliases.of(run)(client) for run in runs if client in clients_ever(run)}
     jobs = [
         _Job.plan(
-            run, client if client in _clients(run) else aliases.get(_data(run), client), reason
+            run, client if client in clients_ever(run) else aliases.get(_data(run), client), reason
         )
         for run in runs
     ]
@@ -237,10 +238,6 @@ def _key(client: str) -> str:
 
 def _data(folder: RunFolder) -> str:
     return folder.record().inputs["data"]
-
-
-def _clients(folder: RunFolder) -> set[str]:
-    return {name for each in folder.manifests() for name in each.cohort} | folder.holdings().keys()
 
 
 def _digests(traces: Traces) -> set[str]:

@@ -14,6 +14,7 @@ from fedfill.runs.stints import Stint, Verdict, stint_file
 from fedfill.runs.versions import checkpoint
 from fedfill.storage.message import Message
 from fedfill.training.aggregation import find_fault
+from fedfill.training.refitting import never_answered, refitted
 from fedfill.training.tally import site_metrics
 
 NO_CHANGE = "No round changed the model."
@@ -22,10 +23,11 @@ NO_CHANGE = "No round changed the model."
 def judge(run: Run, stint: Stint, scheduler: Scheduler) -> Verdict:
     """Have the clients score both models on what they hold back today. Nothing is written."""
     folder, number = run.folder, best_round(run)
-    states = {CANDIDATE: checkpoint(folder, number)}
+    models = {CANDIDATE: served_by(run.settings, Message.from_bytes(checkpoint(folder, number)))}
     if run.start.checkpoint:
-        states[STANDING] = folder.read_intact(run.start.checkpoint)
-    models = {n: served_by(run.settings, Message.from_bytes(s)) for n, s in states.items()}
+        standing = served_by(run.settings, Message.read(folder, run.start.checkpoint))
+        classes = folder.record().classes_in(run.start.after_round or 0)
+        models[STANDING] = refitted(standing, classes, run.classifier, never_answered)
     with after_the_rounds(run, scheduler) as r:
         tallies = validation.score_everywhere(r, models)
     rounds = folder.manifests()[stint.plan.first_round - 1 :]

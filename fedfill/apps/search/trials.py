@@ -119,7 +119,7 @@ def _try(space: Space, search: Search, trial: Trial, place: str, execute: Execut
     except InputError as error:  # each value is valid by itself, but they may not go together
         trial.fault = " ".join(str(error).split())
         return
-    with open_run(settings, place, set_aside=not Store.at(place).s3) as run:
+    with open_run(settings, place, set_aside=not Store.at(place).s3, goes_on=False) as run:
         search.data = search.data or run.data.fingerprint
         if run.data.fingerprint != search.data:
             raise InputError("The data has changed since the search began. Choose another --out.")

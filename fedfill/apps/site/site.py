@@ -70,7 +70,7 @@ class Site:
         self._own = OwnData(data, policy.skip_unreadable, home / CACHE_FOLDER, policy.data)
         rules = policy.captions if policy.captions.send else CaptionRules()
         self._filter = CaptionFilter(rules, self._device)
-        self._split: tuple[Samples, float | None, Split] | None = None
+        self._split: tuple[Samples, str, Split] | None = None
         self._classifier = lru_cache(maxsize=1)(self._build_classifier)
         self._backends: tuple[Settings, ClassMap, Backends] | None = None
         self._log, self._uses = SentLog(home), UsageLog(self._state)
@@ -157,7 +157,7 @@ class Site:
         return Enrolment(
             holdings=holdings.model_copy(update=told),
             count=len(client.data.train),
-            received=inbox.inventory(client.state / inbox.INBOX),
+            received=inbox.inventory(client.state / inbox.INBOX, _classes(client.network).names),
             no_captions=silence,
             remarks=remarks,
         )
@@ -226,12 +226,12 @@ class Site:
         if self._state.remembered().split is None:
             self._state.remember(split=self._shares)
         early = format_1.validation_share(self._state, run, asked)
-        if not self._split or self._split[0] is not whole or self._split[1] != early:
+        if not self._split or self._split[0] is not whole or self._split[1] != run:
             if early is None:
                 split = Split.of(whole, self._own.folders(), self._shares)
             else:
                 split = Split(ClientData.of(whole, early), None)
-            self._split = whole, early, split
+            self._split = whole, run, split.true_to(self._uses.sides(run))
         return self._split[2]
 
     def _build_classifier(self, blueprint: Blueprint | None) -> Classifier | None:

@@ -10,6 +10,7 @@ from fedfill.data.apart import Reserved
 from fedfill.data.dataset import Samples
 from fedfill.data.holdings import ClientData
 from fedfill.data.patients import with_joined_groups
+from fedfill.runs.sides import Sides
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Split:
         validation = whole[held & ~Reserved([train]).touches(whole)]
         test = whole[tested & ~Reserved([whole[~tested]]).touches(whole)]
         return cls(ClientData(train, validation), test)
+
+    def true_to(self, sides: Sides) -> Self:
+        """Without what a run has had on the other side, as before its patient was renamed."""
+        data = ClientData(sides.trainable(self.data.train), sides.scorable(self.data.validation))
+        return type(self)(data, self.test and sides.scorable(self.test))
 
     def scoring_on(self, least_count: float) -> Self:
         """With nothing in each held-back part that is smaller than that."""

@@ -2,13 +2,18 @@
 
 from fedfill.apps.site.state import SiteState, needed_whole
 from fedfill.engine.client import Client
-from fedfill.runs.usage import Parts, note_use
+from fedfill.runs.sides import Sides
+from fedfill.runs.usage import Parts, note_use, read_uses
 
 
 class UsageLog:
     def __init__(self, state: SiteState) -> None:
         self._state = state
         self._noted: tuple[str, object] | None = None
+
+    def sides(self, run: str) -> Sides:
+        with needed_whole():
+            return Sides(read_uses(self._state.folder, run))
 
     def note(self, client: Client, run: str) -> None:
         """Before the client answers, so that nothing is used unlisted."""

@@ -18,6 +18,6 @@ def calibrated(r: Round, model: Classifier, share: float) -> Classifier:
     if not validation.is_all_noised(r):
         return replace(model, calibration=exact.fit(r, weights) or kept)
     # The share is there only once. Spent twice, it would be missing from the planned rounds.
-    if kept or r.settings.rounds < (r.settings.privacy.planned_rounds or 0):
+    if kept or r.run.last_round < (r.settings.privacy.planned_rounds or 0):
         return replace(model, calibration=kept)
     return replace(model, calibration=noised.fit(r, weights, share))

@@ -9,7 +9,7 @@ from fedfill.engine.generation.spending import spending_before
 from fedfill.engine.round import Round
 from fedfill.engine.run import Loaded
 from fedfill.runs.pool.bans import prompt_digest
-from fedfill.runs.pool.generation import Generated, Script, Supply
+from fedfill.runs.pool.generation import Generated, Script, Supply, ordered_until
 from fedfill.runs.pool.samples import Sample, SampleKey, write_samples
 from fedfill.runs.run_folder import CACHE_FOLDER
 from fedfill.synthesis.budget import Spending
@@ -65,7 +65,7 @@ def draw_missing(
 ) -> Supply:
     """Draw for each prompt that has no key yet, and write the round's pool file."""
     run, prompts = r.run, script.prompts
-    ordered = Counter(Generated.of(run.folder, r.number - 1).supply.ordered)
+    ordered = Counter(ordered_until(run.folder, r.number - 1))
     left = spending_before(r).plus(Spending.on_prompts(script.tally)).images_left(run.settings)
     unmatched = [position for position, key in enumerate(keys) if key is None]
     ordering = Ordering(

@@ -8,7 +8,7 @@ import numpy as np
 from fedfill.data.holdings import ClientData, Holdings
 from fedfill.engine import deliveries
 from fedfill.engine.client import Client, ClientOp, Limits, Reply, Request
-from fedfill.engine.inbox import INBOX, delivery_file, keep
+from fedfill.engine.inbox import INBOX, delivery_file, drop_unusable, keep
 from fedfill.engine.run import Due, Loaded, Opened, Stacks
 from fedfill.runs.privacy.budget import PrivacyBudget
 from fedfill.runs.run_folder import KEPT_FOLDER, RunFolder
@@ -54,13 +54,16 @@ class SimulatedClients:
         news, self._news = self._news, {}
         return news
 
+    def has_other_data(self) -> bool:
+        return False
+
     def consents(self) -> list[str]:
         return []
 
     def _restock(self) -> None:
-        """Give them the images that a pulled or forked run came without."""
+        """Give them the images that a pulled or forked run came without, or for other classes."""
         for client, by_round in deliveries.delivered(run := self._run).items():
-            inbox = run.folder.client(client) / INBOX
+            drop_unusable(inbox := run.folder.client(client) / INBOX, run.data.classes.names)
             for number, keys in by_round.items():
                 if client in run.data.clients and not inbox.exists(delivery_file(number)):
                     keep(inbox, number, deliveries.pack(run, keys))

@@ -57,11 +57,11 @@ class Sites:
         self._under_way = False
 
     def gather(self, number: int) -> list[str]:
-        clients, settings, clock = self._run.settings.clients, self._settings, self._shared.clock
+        settings, clock = self._settings, self._shared.clock
         started, announced = clock(), None
         self._sweep(self._run.id)
         self._known.update(self._run.folder.holdings())
-        while len(present := self._roll_call(number)) < clients.per_round:
+        while len(present := self._roll_call(number)) < self._awaited():
             waited, needed = clock() - started, self.quorum()
             # Sites that start together with the coordinator get a moment to come up.
             if len(present) >= needed and (self._under_way or waited > settings.silence):
@@ -73,9 +73,7 @@ class Sites:
                     + bullets([f"{name} {why}" for name, why in self._troubles.items()])
                 )
             if present != announced:
-                logger.info(
-                    "Waiting for sites: %d of %d are ready.", len(present), clients.per_round
-                )
+                logger.info("Waiting for sites: %d of %d are ready.", len(present), self._awaited())
             announced = present
             self._run.cancellation.sleep(1)
         self._under_way = True
@@ -113,12 +111,22 @@ class Sites:
         news, self._news = self._news, {}
         return news
 
+    def has_other_data(self) -> bool:
+        known = self._run.folder.holdings()
+        return any(n not in known or known[n].digest != own.digest for n, own in self._news.items())
+
     def consents(self) -> list[str]:
         found: set[str] = set()
         for beat in (peer.heartbeat for peer in self._peers.values() if peer.heartbeat):
             with suppress(ValidationError):
                 found.update(Card.model_validate(beat.offer).consents)
         return sorted(found)
+
+    def _awaited(self) -> int:
+        """Nobody waits for a site that has left."""
+        clients = self._run.settings.clients
+        staying = max(len(self._known), self.quorum()) if clients.without else clients.per_round
+        return min(clients.per_round, staying)
 
     def _sweep(self, run: str) -> None:
         self._shared.remove(run)
@@ -131,6 +139,8 @@ class Sites:
     def _roll_call(self, number: int) -> list[str]:
         now, arrivals = self._shared.clock(), {}
         for name, trouble in self._peers.troubles().items():
+            if name in self._run.settings.clients.without:
+                continue
             self._known.add(name)
             if trouble:
                 self._lose(name, trouble)

@@ -1,6 +1,5 @@
 """On a frozen backbone: draw for the classes that are short of real samples, and sum those too."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fedfill.engine import validation
@@ -38,7 +37,7 @@ def fill(r: Round, pooled: Handle[Pooled | None]) -> Handle[Pooled | None]:
 def draw(r: Round, order: Handle[list[int]]) -> Handle[list[SampleKey]]:
     captioned = captions.not_purged(r, validation.panel(r) if gpt_fl.captioned(r.settings) else ())
     if_any = Handle(lambda: Empty() if any(order.peek()) else None, order.tasks)
-    return r.step(generate, r.step(prompt, order, r.ask(steps.DESCRIBE, captioned, if_any)))
+    return r.step(steps.generate, r.step(prompt, order, r.ask(steps.DESCRIBE, captioned, if_any)))
 
 
 def shortfall(r: Round, pooled: Pooled | None) -> list[int]:
@@ -52,18 +51,11 @@ def shortfall_of_all(r: Round) -> list[int]:
 
 
 def _missing(r: Round, counts: list[int]) -> list[int]:
-    """An earlier scheduled run may have filled the pool."""
-    held = Counter(each.label for each in r.stock.pool)
-    pairs = zip(r.run.data.classes.names, wanted(r.settings, counts), strict=True)
-    return [max(0, count - held[name]) for name, count in pairs]
+    return steps.missing(r, wanted(r.settings, counts))
 
 
 def prompt(r: Round, order: list[int], summaries: Mapping[str, Summary]) -> Script | None:
     return steps.script_for(r, summaries, order) if any(order) else None
-
-
-def generate(r: Round, script: Script | None) -> list[SampleKey]:
-    return [*r.stock.pool, *(steps.generate(r, script) if script else ())]
 
 
 @named("sum synthetic")

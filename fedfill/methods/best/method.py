@@ -27,11 +27,13 @@ from fedfill.methods.best.rehearsal import JUDGE
 from fedfill.methods.best.settings import RehearsalSettings
 from fedfill.methods.fedavg import descends
 from fedfill.methods.fedavg.messages import Broadcast, GlobalState
+from fedfill.methods.fedavg.method import FedAvg
 from fedfill.methods.frozen import solves
 from fedfill.methods.frozen.messages import Pooled
 from fedfill.methods.frozen.noised_sums import SUM_WITH_NOISE
 from fedfill.methods.frozen.records import latest
 from fedfill.methods.frozen.steps import Evidence
+from fedfill.methods.gpt_fl import steps as gpt_fl
 from fedfill.methods.gpt_fl.method import GptFl
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.modalities.run_data import RunData
@@ -51,6 +53,8 @@ class Best(GptFl):
         proposed, trained = super().round(r, state), not self.needs_everyone(r.run, r.number)
         if trained and self._solves_anew:
             return solving_anew.serve(r, state, proposed)
+        if self._solves_anew and (r.number > 1 or self.settings.model.start_from):
+            return r.step(solving_anew.keep_the_backbone, state, proposed)
         return proposed
 
     def allotment(self, run: Loaded) -> Allotment:
@@ -134,7 +138,11 @@ class Best(GptFl):
     # On any other network.
 
     def propose(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
-        aggregated = super().propose(r, state)
+        if self._rehearses and gpt_fl.lacks_classes(r):
+            gpt_fl.fill_pool(r)  # or rehearsals would teach that a new class never occurs
+            aggregated = FedAvg.propose(self, r, state)
+        else:
+            aggregated = super().propose(r, state)
         if not self._rehearses:
             return aggregated
         offered = r.step(rehearsal.rehearse, aggregated)

@@ -33,7 +33,7 @@ def first_round(r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
         samples = filling.draw(r, r.step(filling.shortfall_of_all))
         rivals = r.step(with_and_without, noised_steps.release(r, state), samples)
     else:
-        state = gpt_fl.warm_up(r) if r.number == 1 else state
+        state = gpt_fl.warm_up(r) if gpt_fl.is_due(r) else state
         rivals = r.step(after_and_before, noised_steps.release(r, state))
     asked = Handle(
         lambda: both if (both := rivals.peek()) and OTHER in both.models else None, rivals.tasks

@@ -17,7 +17,7 @@ from fedfill.engine.round import Round
 from fedfill.engine.validation import Models, Scores
 from fedfill.methods.best.settings import RehearsalSettings
 from fedfill.methods.fedavg.messages import Broadcast, GlobalState
-from fedfill.methods.gpt_fl.records import Warmed
+from fedfill.methods.gpt_fl.records import Warmed, first_details
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.runs.pool.generation import Generated
 from fedfill.runs.pool.samples import SampleKey
@@ -45,11 +45,12 @@ def fade(settings: RehearsalSettings, number: int) -> float:
 
 def material(r: Round) -> Sequence[SampleKey]:
     """The pool, unless it has been found useless or has faded out."""
-    first = r.draft.details if r.number == 1 else r.run.folder.manifest(1).details
+    is_first = r.number == r.run.folder.record().founded
+    first = r.draft.details if is_first else first_details(r.run.folder)
     verdict = Warmed(warm_start=first.get("warm_start")).warm_start
-    if not verdict or not verdict.used or not fade(r.settings.section(RehearsalSettings), r.number):
+    if not verdict or not verdict.used or not fade(r.settings.section(RehearsalSettings), r.age):
         return []
-    return Generated(**first).supply.drawn(1) if r.number == 1 else r.stock.pool
+    return [*r.stock.pool, *Generated(**first).supply.drawn(r.number)]
 
 
 def with_sample(r: Round, request: Broadcast) -> Broadcast:
@@ -64,7 +65,7 @@ def with_sample(r: Round, request: Broadcast) -> Broadcast:
             "pixels": torch.from_numpy(pixels[rows]),
             "labels": torch.from_numpy(labels[rows]),
         },
-        synthetic_weight=own.client_weight * fade(own, r.number),
+        synthetic_weight=own.client_weight * fade(own, r.age),
         synthetic_augmentation=r.settings.section(WarmStartSettings).augmentation,
     )
 
@@ -76,7 +77,7 @@ def rehearse(r: Round, state: GlobalState) -> Models | None:
     own, warm = r.settings.section(RehearsalSettings), r.settings.section(WarmStartSettings)
     model = r.run.classifier.with_weights(state.weights)
     sampler = BalancedSampler(*r.run.pool_pixels(pool), warm.augmentation, r.seed("rehearsal"))
-    parameters, rate = list(model.network.parameters()), own.learning_rate * fade(own, r.number)
+    parameters, rate = list(model.network.parameters()), own.learning_rate * fade(own, r.age)
 
     def clip(*_: object) -> None:
         nn.utils.clip_grad_norm_(parameters, CLIP_NORM)

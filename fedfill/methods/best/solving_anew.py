@@ -40,7 +40,7 @@ def serve(
     every = min(PATIENCE, r.settings.stopping.patience or PATIENCE)
     if not latest(r.run.folder, "solution"):
         return trained
-    if (r.number - r.run.start.first_round) % every and r.number < r.settings.rounds:
+    if (r.number - r.run.start.first_round) % every and r.number < r.run.last_round:
         return r.step(keep_serving, before, trained)
     if r.settings.data.multi_label:
         return label_steps.solving_anew(r, trained)
@@ -50,6 +50,14 @@ def serve(
     if r.run.secure:
         return r.step(solve, trained, r.sum(SUM_ANEW, r.present, request))
     return r.step(solve, trained, r.step(pool, r.ask(SUM_ANEW, r.present, request)))
+
+
+def keep_the_backbone(r: Round, before: GlobalState, solved: GlobalState) -> GlobalState:
+    """A first head is solved on the published one. Any training goes on from a trained one."""
+    model = r.run.classifier.with_weights(before.served)
+    if r.draft.skipped or not model.backbone or model.backbone.is_as_published(model.network):
+        return solved
+    return solved.but(weights=before.weights, average=solved.served)
 
 
 def keep_serving(r: Round, before: GlobalState, trained: GlobalState) -> GlobalState:

@@ -27,7 +27,7 @@ def _check(settings: Settings) -> None:
 METHOD = Declaration(
     name="fedavg",
     code="fedfill.methods.fedavg.method:FedAvg",
-    reads=always("privacy", "speed", "tuning.enabled")
+    reads=always("privacy", "speed", "tuning.enabled", "model.start_from")
     | always("model.name", "model.code", "model.pretrained", "model.image_size", "model.trains")
     | dict.fromkeys(("training", "server"), descends)
     | {

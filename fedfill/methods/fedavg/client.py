@@ -28,7 +28,7 @@ def train_together(clients: Sequence[Client], request: Broadcast) -> Iterator[Up
     shares = [Share(c.data.train.pixels, c.data.train.labels, c.seed("training")) for c in clients]
     training, tuning, meter = settings.training, settings.tuning, LossMeter()
     results = train_stacked(
-        first.classifier, request.weights, shares, training, tuning, first.round, meter
+        first.classifier, request.weights, shares, training, tuning, _age(first, request), meter
     )
     for client, weights, loss in zip(clients, results, meter.mean(), strict=True):
         told = training_loss.told(client, loss)
@@ -46,6 +46,10 @@ TRAIN = ClientOp(
 )
 
 
+def _age(client: Client, request: Broadcast) -> int:
+    return max(1, client.round - request.rounds_before)
+
+
 def _train(client: Client, request: Broadcast, device: torch.device) -> Update:
     pixels, labels = inbox.training_images(client, request.withdrawn)
     if not len(labels):
@@ -55,7 +59,8 @@ def _train(client: Client, request: Broadcast, device: torch.device) -> Update:
         images = drawn["pixels"].numpy(), drawn["labels"].numpy()
         sampler = BalancedSampler(*images, request.synthetic_augmentation, client.seed("deck"))
     classifier = client.classifier.with_weights(request.weights | memory.own, device)
-    guidance = Guidance(client.round, memory.correction(), sampler, request.synthetic_weight)
+    age = _age(client, request)
+    guidance = Guidance(age, memory.correction(), sampler, request.synthetic_weight)
     privacy, loss = Guarantee(), None
     if settings.privacy.weights_epsilon:
         steps, privacy = pay_for_a_round(client.books, request.share), spent(client.books)

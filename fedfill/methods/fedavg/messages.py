@@ -36,6 +36,7 @@ class Broadcast(Payload):
     synthetic_weight: float = 0  # of their loss
     synthetic_augmentation: Augmentation = Augmentation()
     share: Share = 1  # of a privacy budget, for all rounds of training
+    rounds_before: Count = 0  # that the fall of the learning rate does not count
     # In a secure sum, a client weighs its own step by this power of its count.
     power: Share = 1
     max_count: Count | None = None

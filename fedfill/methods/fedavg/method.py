@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+import torch
+
 from fedfill.base.errors import InputError
 from fedfill.base.own_code import digest_of_code
 from fedfill.data.classes import ClassMap
 from fedfill.data.dataset import Dataset
-from fedfill.engine import calibration, validation
+from fedfill.engine import calibration, earlier_models, validation
 from fedfill.engine.client import AnyOp
 from fedfill.engine.forecast import Forecast
 from fedfill.engine.graph import Handle
@@ -30,6 +32,7 @@ from fedfill.training.aggregation import WEIGHTING_POWERS
 from fedfill.training.blueprints import Blueprint, blueprint_of
 from fedfill.training.classifier import Weights
 from fedfill.training.private_descent import require_private_layers
+from fedfill.training.refitting import refitted
 from fedfill.training.trial import take_a_step
 
 CONTRIBUTE = contribution.contributing(TRAIN)
@@ -61,7 +64,8 @@ class FedAvg(Method[GlobalState]):
         names, server = r.run.classifier.parameter_names(), r.settings.server
         return memory.announce(state, r.settings.training, names).but(
             withdrawn=r.stock.withdrawn,
-            share=self.allotment(r.run).training,
+            share=self.allotment(r.run).training * r.run.start.budget_left,
+            rounds_before=r.number - r.age,
             power=float(WEIGHTING_POWERS[server.weighting]),
             max_count=server.max_count,
         )
@@ -76,7 +80,18 @@ class FedAvg(Method[GlobalState]):
         return None
 
     def begin(self, run: Run) -> GlobalState:
-        return GlobalState(weights=run.classifier.weights())
+        return GlobalState(weights=earlier_models.starting_weights(run))
+
+    def refit(self, run: Run, state: GlobalState, classes: Sequence[str]) -> GlobalState:
+        """Clients' memories begin afresh, unless they have nothing that goes by class."""
+        has_rows = state.drift or self.settings.training.own_layers == "all"
+        return state.but(
+            weights=refitted(state.weights, classes, run.classifier),
+            average=refitted(state.average, classes, run.classifier),
+            moments=refitted(state.moments, classes, run.classifier, torch.zeros_like),
+            drift={},
+            remembered={} if has_rows else state.remembered,
+        )
 
     def served(self, state: GlobalState) -> Weights:
         return state.served
@@ -97,10 +112,13 @@ class FedAvg(Method[GlobalState]):
 
     def form(self) -> object:
         model = self.settings.model
-        network = model.model_dump(exclude={"pretrained", "image_size"})
+        network = model.model_dump(exclude={"pretrained", "image_size", "start_from"})
         return self.state, network, self.medium(), self.settings.uses_group_norm
 
     def prepare(self, run: Loaded) -> dict[str, str]:
+        return self._prepare_network(run) | earlier_models.checked_start(run)
+
+    def _prepare_network(self, run: Loaded) -> dict[str, str]:
         if self.settings.privacy.weights_epsilon:
             require_private_layers(run.classifier)
         if plan := run.classifier.blueprint.freezing:

@@ -62,7 +62,7 @@ class Frozen(FedAvg):
         return evidence
 
     def needs_everyone(self, run: Run, number: int) -> bool:
-        return number == 1 or not descends(self.settings)
+        return number == run.folder.record().founded or not descends(self.settings)
 
     def spent(self, run: Run) -> bool:
         solved = run.folder.rounds_done() >= run.start.first_round

@@ -16,6 +16,7 @@ from fedfill.methods.fedavg.messages import GlobalState
 from fedfill.methods.fedavg.method import FedAvg
 from fedfill.methods.gpt_fl import steps
 from fedfill.methods.gpt_fl.presentation import PRESENTATION
+from fedfill.methods.gpt_fl.records import first_details
 from fedfill.methods.gpt_fl.settings import WarmStartSettings
 from fedfill.settings import Settings
 
@@ -24,7 +25,7 @@ class GptFl(FedAvg):
     presentation = PRESENTATION
 
     def propose(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
-        if r.number > 1 or not self.settings.generates:
+        if not steps.is_due(r):
             return super().propose(r, state)
         # It takes the place of any other generation in that round.
         return FedAvg.propose(self, r, steps.warm_up(r))
@@ -33,7 +34,7 @@ class GptFl(FedAvg):
         return [*super().operations(), steps.DESCRIBE, steps.PROBE]
 
     def export(self, r: Round, state: GlobalState) -> dict[str, Any]:
-        verdict = r.run.folder.manifest(1).details.get("warm_start")
+        verdict = first_details(r.run.folder).get("warm_start")
         return super().export(r, state) | totals(r.run) | {"warm_start": verdict}
 
     def require_continuation(self, earlier: Settings) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fedfill.engine.presentation import Presentation, Summary
-from fedfill.methods.gpt_fl.records import Warmed
+from fedfill.methods.gpt_fl.records import Warmed, first_details
 from fedfill.runs.records import RoundRecord
 from fedfill.runs.run_folder import RunFolder
 
@@ -14,7 +14,7 @@ class Verdict(Presentation):
     fine_tuning_steps = ("warm start", "probe")
 
     def view(self, folder: RunFolder) -> dict[str, Any]:
-        return {"warm": Warmed(**folder.manifest(1).details).warm_start}
+        return {"warm": Warmed(**first_details(folder)).warm_start}
 
     def news(self, manifest: RoundRecord, noun: str) -> list[str]:
         warm = Warmed(**manifest.details).warm_start

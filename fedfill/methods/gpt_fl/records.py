@@ -1,6 +1,10 @@
 """The warm start's part of round 1's manifest."""
 
+from typing import Any
+
 from pydantic import BaseModel
+
+from fedfill.runs.run_folder import RunFolder
 
 
 class WarmStart(BaseModel):
@@ -35,3 +39,8 @@ class WarmStart(BaseModel):
 
 class Warmed(BaseModel):
     warm_start: WarmStart | None = None
+
+
+def first_details(folder: RunFolder) -> dict[str, Any]:
+    """Of the round in which today's model was begun, and so had any warm start."""
+    return folder.manifest(folder.record().founded).details

@@ -1,6 +1,7 @@
 """The warm start: prompts, images, training on them, and the clients' word on the result."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
@@ -43,18 +44,40 @@ PROBE = validation.pooled(validation.VALIDATE, "probe")
 logger = logging.getLogger(__name__)
 
 
+def is_due(r: Round) -> bool:
+    """A model to start from takes its place."""
+    is_first = r.number == r.run.folder.record().founded
+    return is_first and r.settings.generates and not r.settings.model.start_from
+
+
+def lacks_classes(r: Round) -> bool:
+    """Whether the pool of an earlier warm start does, as they come with this round."""
+    return bool(r.stock.pool) and r.run.folder.record().adds_classes(r.number) and not is_due(r)
+
+
 def warm_up(r: Round) -> Handle[GlobalState]:
-    """The state from which round 1 trains."""
-    panel = validation.panel(r)
-    captioned = captions.not_purged(r, panel if gpt_fl.captioned(r.settings) else ())
-    images = r.step(generate, r.step(prompt, r.ask(DESCRIBE, captioned, r.given(Empty()))))
-    warm = r.step(pretrain, images)
-    return r.step(settle, images, warm, r.sum(PROBE, panel, warm))
+    """The state from which the first round trains."""
+    warm = r.step(pretrain, images := fill_pool(r))
+    return r.step(settle, images, warm, r.sum(PROBE, validation.panel(r), warm))
 
 
-def prompt(r: Round, summaries: Mapping[str, Summary]) -> Script:
+def fill_pool(r: Round) -> Handle[list[SampleKey]]:
+    captioned = captions.not_purged(r, validation.panel(r) if gpt_fl.captioned(r.settings) else ())
+    return r.step(generate, r.step(prompt, r.ask(DESCRIBE, captioned, r.given(Empty()))))
+
+
+def prompt(r: Round, summaries: Mapping[str, Summary]) -> Script | None:
     images = r.settings.section(WarmStartSettings).images
-    return script_for(r, summaries, shares(images, len(r.run.data.classes)))
+    order = missing(r, shares(images, len(r.run.data.classes)))
+    return script_for(r, summaries, order) if any(order) else None
+
+
+def missing(r: Round, wanted: Sequence[int]) -> list[int]:
+    """By class. Earlier rounds may have filled the pool."""
+    held = Counter(each.label for each in r.stock.pool)
+    return [
+        max(0, n - held[name]) for name, n in zip(r.run.data.classes.names, wanted, strict=True)
+    ]
 
 
 def script_for(r: Round, summaries: Mapping[str, Summary], by_class: Sequence[int]) -> Script:
@@ -75,11 +98,14 @@ def script_for(r: Round, summaries: Mapping[str, Summary], by_class: Sequence[in
     return script
 
 
-def generate(r: Round, script: Script) -> list[SampleKey]:
+def generate(r: Round, script: Script | None) -> list[SampleKey]:
+    """Returns the whole pool."""
+    if not script:
+        return [*r.stock.pool]
     guidance = r.settings.section(WarmStartSettings).guidance
     drawn = supply.draw_missing(r, script, [None] * len(script.prompts), guidance).drawn(r.number)
     r.draft.pool = PoolChange(added={key.id: key.label for key in drawn})
-    return drawn
+    return [*r.stock.pool, *drawn]
 
 
 @named("warm start")

@@ -45,6 +45,8 @@ def stock(
     r: Round, store: PlugInStore, digests: dict[str, str], made: Replies[PlugIn]
 ) -> PlugInStore:
     global_head = store.head(None)
+    for name in r.settings.clients.without:  # one that came after the rounds has given nothing else
+        store.index.plug_ins.pop(name, None)
     for name, plug_in in made.items():
         fault = None if plug_in.count else "it has no data, or its policy forbids it"
         fault = fault or find_fault(plug_in.head, global_head)

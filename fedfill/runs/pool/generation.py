@@ -42,3 +42,9 @@ class Generated(BaseModel):
     @classmethod
     def of(cls, folder: RunFolder, number: int) -> "Generated":
         return cls.model_validate(folder.manifest(number).details if number else {})
+
+
+def ordered_until(folder: RunFolder, number: int) -> dict[str, int]:
+    """By class. A round that draws nothing has no count of its own."""
+    counts = (Generated.of(folder, n).supply.ordered for n in range(number, 0, -1))
+    return next(filter(None, counts), {})

@@ -30,6 +30,8 @@ def take_stock(folder: RunFolder, ledger: Ledger, rewind_to: int | None = None) 
     bans, purges, lives = Bans.read(folder), read_purges(folder), ledger.lives
     new = [name for name in (*bans.made, *bans.lifts) if name not in ledger.bans]
     unwanted, freed = {each for purge in purges for each in purge.images}, set[str]()
+    classes = {*folder.record().classes.names}
+    unwanted |= {each for each, life in lives.items() if life.label not in classes}
     if new:
         drawn = _drawn_from(folder, ledger, digests_of(bans.made.values()))
         unwanted.update(*bans.covered(drawn).values())
@@ -83,4 +85,7 @@ def _rewound_rounds(folder: RunFolder) -> set[int]:
     for plan in (stint.plan for stint in stints):
         if plan.parent and (verdict := stints[plan.parent - 1].verdict):
             rounds.update(range(verdict.last_round + 1, plan.first_round))
+    for change in folder.record().changes:
+        if change.pool_round is not None:
+            rounds.update(range(change.pool_round + 1, change.first_round))
     return rounds
