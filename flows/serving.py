@@ -35,6 +35,7 @@ from fedfill.runs.run_folder import STINTS_FOLDER, RunFolder
 from fedfill.runs.stints import read_stints, restorable_stints, standing_stint
 from fedfill.storage.lock import holding, lock_of
 from fedfill.storage.s3 import UnreachableError
+from fedfill.storage.store import DamagedError
 from flows import standing
 from flows.forms import Choices
 from flows.oversight import close_dead_runs, flow_runs, tag_of, tagged
@@ -112,7 +113,8 @@ def run_next(served: Served, deployments: Deployments) -> bool:
     if (due := _claim(deployments)) is None:
         return False
     logger.info("Starting the run %s.", due.name)
-    _abandon_if_cancelled(served.folder)
+    with suppress(DamagedError):  # the run itself fails for that, and names the repair
+        _abandon_if_cancelled(served.folder)
     SERVED.set(served)
     training = train_flow.with_options(task_runner=task_runner(served.settings))
     flows: list[Flow[..., Any]] = [training, roll_back_flow, undo_flow]
@@ -120,7 +122,8 @@ def run_next(served: Served, deployments: Deployments) -> bool:
     with tagged(served.folder), suppress(Pause):
         run_flow_sync(flow, due, due.parameters, return_type="state")
     ended = _settle(served, due.id)
-    show_stints(served, deployments)
+    with suppress(DamagedError):
+        show_stints(served, deployments)
     logger.info("The run %s is now: %s. %s", due.name, ended.name, ended.message or "")
     return True
 
