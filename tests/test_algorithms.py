@@ -32,7 +32,7 @@ def descend(settings, start, target, steps, correction=None, number=1):
     """The loss is (w - target)² / 2, so its gradient is w - target."""
     network = nn.Linear(1, 1, bias=False)
     network.load_state_dict(start)
-    descent = Descent(network, settings, number, correction or {})
+    descent = Descent(network.named_parameters(), settings, number, correction or {})
     fit(descent, range(steps), lambda _: (network.weight - target).square().sum() / 2)
     return {"weight": network.weight.detach()}, descent.mean_gradient()
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,8 +20,9 @@ from fedfill.settings import resolve
 from fedfill.synthesis.generators.diffusion import Diffusion
 from fedfill.synthesis.generators.drawing import Order
 from fedfill.synthesis.generators.several import Several
-from fedfill.training import acceleration, local
+from fedfill.training import acceleration, by_hand, local
 from fedfill.training.loop import LossMeter
+from fedfill.training.winograd import winograd
 from tests.helpers import untrained, weights_of
 
 CLASSES = ClassMap(names=("zero", "one", "seven"))
@@ -63,6 +65,40 @@ def test_clients_in_a_stack_end_as_they_would_alone(shares, chosen):
         alone = trained(settings, share, meter=(own := LossMeter()))
         torch.testing.assert_close(weights, alone.weights(), atol=2e-4, rtol=0)
         torch.testing.assert_close(loss, own.mean(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    ["fedavg", "fedavg training.freeze_norm_after=0", "tuned tuning.group_norm=true"],
+)
+def test_gradients_by_hand_are_autograds(shares, chosen, monkeypatch):
+    recipe, *assignments = chosen.split()
+    settings = resolve(["demo", recipe], None, ["training.batch_size=20", *assignments])
+    quick = trained(settings, shares[0])
+    assert by_hand.suits(quick)
+    monkeypatch.setattr(by_hand, "suits", lambda _: False)
+    plain = trained(settings, shares[0])
+    torch.testing.assert_close(quick.weights(), plain.weights(), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("side", [2, 3, 4, 6, 7, 12, 14, 28, 32])
+def test_winograds_convolution_and_its_gradients_are_the_plain_ones(side):
+    torch.manual_seed(side)
+    layer = torch.nn.Conv2d(128, 136, 3, padding=1).to(memory_format=torch.channels_last)
+    classifier = replace(untrained(resolve(["demo", "fedavg"])), network=layer)
+    images = torch.randn(256 // side**2 + 1, 128, side, side, requires_grad=True)
+    slope = torch.randn(len(images), 136, side, side)
+
+    def results():
+        output = layer(images)
+        return output, *torch.autograd.grad(output, (images, layer.weight, layer.bias), slope)
+
+    with winograd(classifier):
+        quick = results()
+    plain = results()
+    assert not torch.equal(quick[0], plain[0])
+    for ours, theirs in zip(quick, plain, strict=True):
+        assert (ours - theirs).norm() < 1e-5 * theirs.norm()
 
 
 def test_stacked_runs_repeat_and_resume_whatever_runs_the_tasks(train, tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ def test_batches_that_are_fetched_together_are_those_fetched_alone(size):
 def test_descent_takes_the_steps_of_pytorchs_own_optimiser(momentum):
     classifier, settings = build(f"training.momentum={momentum}", "training.weight_decay=0.01")
     ours, theirs = (classifier.with_weights(classifier.weights()) for _ in range(2))
-    descent = Descent(ours.network, settings.training, 1, {})
+    descent = Descent(ours.network.named_parameters(), settings.training, 1, {})
     rate = settings.training.learning_rate
     optimiser = torch.optim.SGD(
         theirs.network.parameters(), rate, momentum, weight_decay=0.01, fused=True

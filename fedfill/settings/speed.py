@@ -11,7 +11,7 @@ class SpeedSettings(Section):
     compile: Annotated[bool, Role.MAY_CHANGE] = False
     """Use `torch.compile` for clients' training and for diffusion. It takes minutes at first."""
     batch_clients: Count = 25
-    """Most tiny simulated clients of one size that `small-cnn` trains as one model."""
+    """Most tiny simulated clients of one size that `small-cnn` trains in step."""
 
 
 class DaskSettings(Section):

@@ -1,17 +1,17 @@
 """From the clients' weights to the next global model."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-import numpy as np
 import torch
-from torch.nn.utils import parameters_to_vector
 
 from fedfill.settings.learning import ServerSettings
 from fedfill.training.classifier import Weights
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
+SMALL_TENSOR = 2**15  # values
 WEIGHTING_POWERS = {"samples": 1, "root": 0.5, "equal": 0}  # of a client's sample count
 
 
@@ -25,28 +25,40 @@ def find_fault(update: Weights, expected: Weights) -> str | None:
             return f"{name} has shape {tuple(got.shape)}, not {tuple(wanted.shape)}"
         if got.dtype != wanted.dtype:
             return f"{name} is {got.dtype}, not {wanted.dtype}"
-    # NumPy's calls cost less, and with a hundred tiny updates that is most of the time.
-    for name in expected:
-        values = update[name].numpy()
-        if not np.isfinite(values).all():
+    floats = [name for name, each in expected.items() if each.is_floating_point()]
+    if floats and not math.isfinite(as_vector(update, floats).sum()):  # one call for a sound one
+        for name in (name for name in floats if not update[name].isfinite().all()):
             return f"{name} holds NaN or infinity"
-        if name.endswith("running_var") and values.min() < 0:
+    for name in floats:
+        if name.endswith("running_var") and update[name].numpy().min() < 0:
             return f"{name} is negative"
     return None
 
 
+def as_vector(tensors: Weights, names: Iterable[str]) -> torch.Tensor:
+    """With a hundred tiny updates, calls cost more than sums. This is one, and may be a view."""
+    return torch._utils._flatten_dense_tensors([tensors[name] for name in names])
+
+
 def weighted_mean(updates: Iterable[tuple[Weights, float]]) -> Weights:
     """Average parameters and buffers as a running sum, holding one update at a time."""
-    sums: Weights = {}
-    total = 0.0
+    sums: list[tuple[list[str], torch.Tensor]] = []
+    total, first = 0.0, {}
     for weights, count in updates:
-        if not total:
+        if not first:
             first = weights
-            sums = {name: torch.zeros(t.shape, dtype=torch.float64) for name, t in first.items()}
+            sums = [
+                (names, torch.zeros(sum(first[n].numel() for n in names), dtype=torch.float64))
+                for names in _bundles(first)
+            ]
         total += count
-        if sums:
-            torch._foreach_add_(list(sums.values()), [weights[name] for name in sums], alpha=count)
-    return {name: _cast(summed.div_(total), first[name].dtype) for name, summed in sums.items()}
+        for names, summed in sums:
+            summed.add_(as_vector(weights, names), alpha=count)
+    means = {}
+    for names, summed in sums:
+        parts = summed.div_(total).split([first[name].numel() for name in names])
+        means |= {n: _cast(part, first[n]) for n, part in zip(names, parts, strict=True)}
+    return {name: means[name] for name in first}
 
 
 def server_step(
@@ -91,10 +103,10 @@ def gradient_diversity(
     updates: Iterable[Weights], start: Weights, parameters: Collection[str]
 ) -> float | None:
     """The steps' summed squares over the square of their sum. It is lower where clients agree."""
-    origin = parameters_to_vector(start[name] for name in parameters)
+    origin = as_vector(start, parameters)
     squares, total = 0.0, torch.zeros_like(origin)
     for weights in updates:
-        step = parameters_to_vector(weights[name] for name in parameters) - origin
+        step = as_vector(weights, parameters) - origin
         squares += float(step.dot(step))
         total += step
     square = float(total.dot(total))
@@ -113,5 +125,14 @@ def moving_average(average: Weights, latest: Weights, decay: float, count: int) 
     return blend(average, latest, (1 - decay) / (1 - decay**count))
 
 
-def _cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return (tensor if dtype.is_floating_point else tensor.round()).to(dtype)
+def _bundles(tensors: Weights) -> list[list[str]]:
+    """The small tensors of one type go together. A large one would only be copied."""
+    bundles = defaultdict(list)
+    for name, each in tensors.items():
+        bundles[name if each.numel() > SMALL_TENSOR else each.dtype].append(name)
+    return list(bundles.values())
+
+
+def _cast(mean: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    rounded = mean if like.is_floating_point() else mean.round()
+    return rounded.view(like.shape).to(like.dtype, copy=True)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from statistics import median_high
 
 import torch
-from torch.nn.utils import parameters_to_vector
 
 from fedfill.base import incidents
-from fedfill.training.aggregation import blend
+from fedfill.training.aggregation import as_vector, blend
 from fedfill.training.classifier import Weights
 
 WILD_RATIO = 30  # to the median of the others' steps
@@ -32,11 +31,11 @@ class Gauge:
 
     @classmethod
     def of(cls, start: Weights, names: Collection[str], share: float) -> "Gauge":
-        origin = parameters_to_vector(start[name] for name in names)
+        origin = as_vector(start, names)
         return cls(list(names), origin, share * max(1, float(origin.double().norm())))
 
     def length(self, tensors: Weights) -> float:
-        step = parameters_to_vector(tensors[name] for name in self.names) - self.origin
+        step = as_vector(tensors, self.names) - self.origin
         return float(torch.linalg.vector_norm(step, dtype=torch.float64))
 
 

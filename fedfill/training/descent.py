@@ -1,7 +1,7 @@
 """A client's SGD step, with the terms that FedProx, FedDyn, SCAFFOLD and FedNAR add to it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import torch
@@ -15,14 +15,14 @@ from fedfill.training.classifier import Weights
 class Descent:
     def __init__(
         self,
-        network: nn.Module,
+        parameters: Iterable[tuple[str, torch.Tensor]],
         settings: TrainingSettings,
         number: int,
         correction: Weights,
         scaler: torch.GradScaler | None = None,
     ) -> None:
         """For round `number`. The correction is added to every gradient."""
-        self._settings, self._parameters = settings, dict(network.named_parameters())
+        self._settings, self._parameters = settings, dict(parameters)
         self._rate, self._decay = learning_rate(settings, number), weight_decay(settings, number)
         self._velocities = {
             name: torch.zeros_like(parameter)
@@ -48,6 +48,11 @@ class Descent:
     def zero_grad(self) -> None:
         for parameter in self._parameters.values():
             parameter.grad = None
+
+    def take(self, gradients: Weights) -> None:
+        """In place of a backward pass."""
+        for name, gradient in gradients.items():
+            self._parameters[name].grad = gradient
 
     def scaled(self, loss: torch.Tensor) -> torch.Tensor:
         return self._scaler.scale(loss) if self._scaler else loss

@@ -9,6 +9,7 @@ from fedfill.base.seeds import derive_seed
 from fedfill.data.labels import Labels
 from fedfill.data.pixel_view import AnyPixels
 from fedfill.settings.learning import TrainingSettings, TuningSettings
+from fedfill.training import by_hand
 from fedfill.training.acceleration import loss_scaler
 from fedfill.training.batches import (
     Batch,
@@ -21,6 +22,7 @@ from fedfill.training.classifier import Classifier, Weights
 from fedfill.training.descent import Descent
 from fedfill.training.loop import LossMeter, fit
 from fedfill.training.synthetic import BalancedSampler, synthetic_loss
+from fedfill.training.winograd import winograd
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ def train_locally(
     """Train `classifier` in place. Returns the mean gradient, where SCAFFOLD needs it."""
     guidance, network = guidance or Guidance(), classifier.network
     scaler = loss_scaler(classifier.speed, classifier.device)
-    descent = Descent(network, training, guidance.round, guidance.correction, scaler)
+    descent = Descent(
+        network.named_parameters(), training, guidance.round, guidance.correction, scaler
+    )
     if classifier.speed.compile:
         network.compile(dynamic=True)
     offsets = logit_offsets(classifier, labels, tuning).to(classifier.device)
@@ -54,6 +58,8 @@ def train_locally(
     changes = np.random.default_rng(derive_seed(seed, "augment"))
     augment = classifier.blueprint.medium.augmenter(training.augmentation, changes)
     frozen = norm_is_frozen(training, guidance.round)
+    smallest = min(len(labels), training.batch_size)  # no batch is of one image unless all are
+    tensors = network.state_dict() if by_hand.suits(classifier) else {}
     extras = guidance.synthetic and guidance.synthetic.batches(classifier, training.batch_size)
 
     def real_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -63,18 +69,27 @@ def train_locally(
             meter.add(mean, len(targets))
         return mean
 
-    def loss(batch: Batch) -> torch.Tensor:
+    def loss(batch: Batch) -> torch.Tensor | None:
         images, targets = augment(batch[0]), batch[1]
-        if not extras:
-            return descent.scaled(real_loss(classifier.apply(images, mixed=True), targets))
-        (drawn, drawn_targets), count = next(extras), len(images)
-        logits = classifier.apply(torch.cat([images, drawn]), mixed=True)
-        synthetic = guidance.weight * synthetic_loss(classifier, logits[count:], drawn_targets)
-        return descent.scaled(real_loss(logits[:count], targets) + synthetic)
+        if extras:
+            drawn, drawn_targets = next(extras)
+            images = torch.cat([images, drawn])
 
-    # No batch is of one image unless all are.
-    set_training_mode(network, min(len(labels), training.batch_size), frozen)
-    with seeded_dropout(classifier, seed):
+        def of(logits: torch.Tensor) -> torch.Tensor:
+            if not extras:
+                return real_loss(logits, targets)
+            real, synthetic = logits[: len(targets)], logits[len(targets) :]
+            rest = guidance.weight * synthetic_loss(classifier, synthetic, drawn_targets)
+            return real_loss(real, targets) + rest
+
+        if not tensors:
+            return descent.scaled(of(classifier.apply(images, mixed=True)))
+        images = classifier.blueprint.normalise(images)
+        descent.take(by_hand.gradients(tensors, images, of, smallest > 1 and not frozen))
+        return None
+
+    set_training_mode(network, smallest, frozen)
+    with seeded_dropout(classifier, seed), winograd(classifier):
         for _ in range(training.epochs):
             batches = shuffled_batches(len(labels), training.batch_size, random)
             fit(descent, fetched(classifier, pixels, labels, batches), loss)

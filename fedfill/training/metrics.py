@@ -17,6 +17,7 @@ from fedfill.training.classifier import Classifier, evaluation_batch
 from fedfill.training.evidence import Evidence, Findings, auroc
 from fedfill.training.objectives import AnyOfLabels, OneOfClasses
 from fedfill.training.tally import NotFiniteError, Tally
+from fedfill.training.winograd import winograd
 
 _cores = ThreadPoolExecutor(ALL_THREADS)
 
@@ -102,7 +103,8 @@ def tally_on_all_cores(classifier: Classifier, data: Dataset) -> Tally:
         use_threads(1)
         return classifier.logits(data.pixels[start : start + size])
 
-    outputs = torch.cat(list(_cores.map(predict, range(0, len(data), size))))
+    with winograd(classifier):
+        outputs = torch.cat(list(_cores.map(predict, range(0, len(data), size))))
     return classifier.objective.count(outputs, data.labels)
 
 

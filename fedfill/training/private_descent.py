@@ -65,7 +65,7 @@ def train_privately(
     # vmap cannot tell whether a tensor has its channels last, which GroupNorm asks.
     network = classifier.network.to(memory_format=torch.contiguous_format)
     set_training_mode(network, training.batch_size, freeze_norm=True)
-    descent = Descent(network, training, guidance.round, guidance.correction)
+    descent = Descent(network.named_parameters(), training, guidance.round, guidance.correction)
     trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
     augment = classifier.blueprint.medium.augmenter(training.augmentation, random)
     extras = guidance.synthetic and guidance.synthetic.batches(classifier, training.batch_size)

@@ -1,4 +1,4 @@
-"""Several tiny clients trained as one small CNN, each in its own group of channels.
+"""Several tiny clients trained in step, with their weights side by side in one set of tensors.
 
 On a few images a step is mostly overhead, which the clients now share. Each gets the batches and
 the result of `train_locally`, within rounding.
@@ -6,22 +6,22 @@ the result of `train_locally`, within rounding.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
+from torch import Tensor
 
 from fedfill.base.seeds import derive_seed
 from fedfill.data.pixel_view import AnyPixels, Rows
-from fedfill.modalities.image.network import SMALL_CNN_WIDTHS
 from fedfill.settings.learning import TrainingSettings, TuningSettings
+from fedfill.training import by_hand
 from fedfill.training.batches import shuffled_batches
 from fedfill.training.classifier import Classifier, Weights
-from fedfill.training.descent import learning_rate, weight_decay
+from fedfill.training.descent import Descent
 from fedfill.training.local import logit_offsets, norm_is_frozen
 from fedfill.training.loop import LossMeter, fit
-from fedfill.training.networks import norm_groups
 
 
 @dataclass(frozen=True)
@@ -43,76 +43,57 @@ def train_stacked(
     meter: LossMeter,
 ) -> list[Weights]:
     """The meter gets a loss for each client."""
-    device = classifier.device
-    stack = {name: torch.stack([each.to(device)] * len(shares)) for name, each in start.items()}
-    parameters = {name: stack[name].requires_grad_() for name in classifier.parameter_names()}
-    optimiser = torch.optim.SGD(
-        parameters.values(),
-        learning_rate(training, number),
-        training.momentum,
-        weight_decay=weight_decay(training, number),
-        fused=True,
-    )
-    offsets = torch.stack([logit_offsets(classifier, e.labels, tuning) for e in shares]).to(device)
+    device, blueprint, size = classifier.device, classifier.blueprint, len(shares[0].labels)
+    stack = {name: _stacked([each.to(device)] * len(shares)) for name, each in start.items()}
+    models, names = _by_client(stack), classifier.parameter_names()
+    parameters = ((name, stack[name].detach().requires_grad_()) for name in names)
+    descent = Descent(parameters, training.model_copy(update={"clip_norm": None}), number, {})
+    offsets = [logit_offsets(classifier, each.labels, tuning).to(device) for each in shares]
     orders = [np.random.default_rng(each.seed) for each in shares]
     changes = (np.random.default_rng(derive_seed(each.seed, "augment")) for each in shares)
-    augmenters = [
-        classifier.blueprint.medium.augmenter(training.augmentation, random) for random in changes
-    ]
-    size = len(shares[0].labels)
+    augmenters = [blueprint.medium.augmenter(training.augmentation, random) for random in changes]
+    batch_statistics = min(size, training.batch_size) > 1 and not norm_is_frozen(training, number)
 
-    def loss(batches: Sequence[Rows]) -> torch.Tensor:
-        steps, count = list(zip(shares, augmenters, batches, strict=True)), len(batches[0])
-        images = [augment(classifier.images(e.pixels, rows)) for e, augment, rows in steps]
-        targets = torch.from_numpy(np.concatenate([e.labels[rows] for e, _, rows in steps]))
-        logits = _logits(
-            stack,
-            classifier.blueprint.normalise(torch.cat(images, 1)),
-            batch_statistics=count > 1 and not norm_is_frozen(training, number),
-        )
-        adjusted, smoothing = (logits + offsets[:, None]).flatten(0, 1), training.label_smoothing
-        losses = classifier.objective.loss(adjusted, targets.to(device), smoothing, "none")
-        meter.add(means := losses.view(len(shares), count).sum(1) / count, count)
-        return means.sum()
+    def step(batches: Sequence[Rows]) -> None:
+        found, losses = [], []
+        for own in zip(shares, models, offsets, augmenters, batches, strict=True):
+            share, model, offset, augment, rows = own
+            images = blueprint.normalise(augment(classifier.images(share.pixels, rows)))
+            of = partial(loss, losses, offset, torch.from_numpy(share.labels[rows]).to(device))
+            found.append(by_hand.gradients(model, images, of, batch_statistics))
+        meter.add(torch.stack(losses), len(batches[0]))
+        gradients = {name: _stacked([each[name] for each in found]) for name in names}
+        descent.take(_clipped(gradients, training.clip_norm))
 
-    optimiser.register_step_pre_hook(lambda *_: _amend_gradients(parameters, start, training))
+    def loss(losses: list[Tensor], offset: Tensor, targets: Tensor, logits: Tensor) -> Tensor:
+        adjusted = logits + offset if tuning.enabled else logits
+        losses.append(classifier.objective.loss(adjusted, targets, training.label_smoothing))
+        return losses[-1]
+
     for _ in range(training.epochs):
         epochs = (shuffled_batches(size, training.batch_size, random) for random in orders)
-        fit(optimiser, zip(*epochs, strict=True), loss)
-    by_client = zip(*(each.detach().cpu().unbind() for each in stack.values()), strict=True)
-    return [dict(zip(stack, own, strict=True)) for own in by_client]
+        fit(descent, zip(*epochs, strict=True), step)
+    return _by_client({name: each.cpu().contiguous() for name, each in stack.items()})
 
 
-def _logits(stack: Weights, images: torch.Tensor, batch_statistics: bool) -> torch.Tensor:
-    """From images whose channels are all the clients' side by side: (clients, images, classes)."""
-    clients, values = len(stack["head.bias"]), images
-    for index, width in enumerate(SMALL_CNN_WIDTHS[1:]):
-        layer = {
-            name.removeprefix("features."): tensor.flatten(0, min(1, tensor.ndim - 1))
-            for name, tensor in stack.items()
-            if f"{index}." in name
-        }
-        kernel, bias = layer[f"conv{index}.weight"], layer[f"conv{index}.bias"]
-        values = functional.conv2d(values, kernel, bias, stride=2, padding=1, groups=clients)
-        affine = layer[f"norm{index}.weight"], layer[f"norm{index}.bias"]
-        if f"norm{index}.running_mean" in layer:
-            running = layer[f"norm{index}.running_mean"], layer[f"norm{index}.running_var"]
-            values = functional.batch_norm(values, *running, *affine, training=batch_statistics)
-            layer[f"norm{index}.num_batches_tracked"] += batch_statistics
-        else:
-            values = functional.group_norm(values, clients * norm_groups(width), *affine)
-        values = values.relu_()
-    features = values.reshape(len(images), clients, -1).transpose(0, 1)
-    return torch.baddbmm(stack["head.bias"][:, None], features, stack["head.weight"].mT)
+def _stacked(tensors: Sequence[Tensor]) -> Tensor:
+    """Each client's kernels keep their channels last."""
+    if tensors[0].ndim < 4:
+        return torch.stack([*tensors])
+    whole = torch.cat([*tensors]).contiguous(memory_format=torch.channels_last)
+    return whole.unflatten(0, (len(tensors), -1))
 
 
-@torch.no_grad()
-def _amend_gradients(parameters: Weights, start: Weights, training: TrainingSettings) -> None:
-    gradients = {name: each.grad for name, each in parameters.items() if each.grad is not None}
-    if training.clip_norm:
+def _by_client(stack: Weights) -> list[Weights]:
+    rows = zip(*(each.unbind() for each in stack.values()), strict=True)
+    return [dict(zip(stack, own, strict=True)) for own in rows]
+
+
+def _clipped(gradients: Weights, most: float | None) -> Weights:
+    """Each client's by its own length."""
+    if most:
         norms = torch.cat([each.flatten(1) for each in gradients.values()], 1).norm(dim=1)
-        factors = (training.clip_norm / (norms + 1e-6)).clamp(max=1)
+        factors = (most / (norms + 1e-6)).clamp(max=1)
         for each in gradients.values():
             each.movedim(0, -1).mul_(factors)
-    for name, each in gradients.items() if training.proximal else ():
-        each.add_(parameters[name] - start[name].to(each.device), alpha=training.proximal)
+    return gradients

@@ -33,6 +33,7 @@ def _may_stack(settings: Settings) -> bool:
     """Not where clients have images, state or a budget of their own to keep."""
     return (
         (settings.model.name, settings.model.code) == (SMALL_CNN, None)
+        and not (settings.speed.compile or settings.speed.precision == "bfloat16")
         and not memory.is_needed(settings.training)
         and not settings.training.clip_decay
         and not settings.privacy.weights_epsilon

@@ -153,7 +153,7 @@ def _learn(client: Client, classifier: Classifier, data: Dataset, meter: LossMet
         alike = torch.stack([rules.likeness(each, settings.penalty) for each in prompted])
         return error + weight * alike.mean()
 
-    descent = Descent(network, training, client.round, {})
+    descent = Descent(network.named_parameters(), training, client.round, {})
     for _ in range(training.epochs):
         batches = shuffled_batches(len(data), training.batch_size, random)
         fit(descent, fetched(classifier, data.pixels, data.labels, batches), loss)

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from scipy.optimize import brentq
-
 from fedfill.runs.privacy.budget import Expense, PrivacyBudget
 from fedfill.runs.records import Guarantee
 from fedfill.settings import Settings
@@ -117,6 +115,8 @@ def _sum(books: Books, share: float) -> Steps:
 
 @cache
 def _noise(epsilon: float, delta: float, sample_rate: float, count: int, *rest: Steps) -> float:
+    from scipy.optimize import brentq  # slow to import, and most runs have no ε
+
     def excess(log_noise: float) -> float:
         return epsilon_of([Steps(math.exp(log_noise), sample_rate, count), *rest], delta) - epsilon
 
