@@ -49,7 +49,7 @@ def scoring(folder):
     return serving(command, f"{url}/ping"), f"{url}/invocations"
 
 
-def test_mlflow_serves_the_answers_of_predict(run, predicted, fedfill, tmp_path):
+def test_mlflow_serves_the_answers_of_predict(run, predicted, fedfill, tmp_path, monkeypatch):
     out = tmp_path / "served"
     assert fedfill("export-mlflow", run, out)[0] == 0
     assert "exists" in fedfill("export-mlflow", run, out)[2]
@@ -64,6 +64,10 @@ def test_mlflow_serves_the_answers_of_predict(run, predicted, fedfill, tmp_path)
         return httpx.post(url, json={"dataframe_records": files, "params": params}, timeout=60)
 
     contents = [(tmp_path / each["path"]).read_bytes() for each in predicted]
+    absent = ["dvc", "diffusers", "flask", "matplotlib", "nicegui", "prefect", "sklearn"]
+    hiding = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    (tmp_path / "sitecustomize.py").write_text(hiding)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     server, url = scoring(out)
     with server:
         served = ask(contents, unsure=30).json()["predictions"]
