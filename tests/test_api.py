@@ -62,6 +62,11 @@ def test_a_run_and_its_model_are_the_commands(prefect_api, fedfill, small, digit
     assert [(p.path, p.label, p.scores) for p in ours.model.predict(files)] == [
         (each["path"], each["label"], each["scores"]) for each in predicted
     ]
+    rates = ("--unsure=30", "--none-of-these=20", "--json")
+    declined = [each.declined for each in ours.model.predict(files, unsure=30, none_of_these=20)]
+    predicted = json.loads(fedfill("predict", tmp_path / "b", files, *rates)[1])
+    assert declined == [each.get("declined") for each in predicted]
+    assert {*declined} > {None}
     scored = json.loads(fedfill("evaluate", tmp_path / "b", files, "--json")[1])
     assert ours.model.evaluate(files).facts() == scored
     with pytest.raises(api.InputError, match="epochs was 1"):

@@ -62,7 +62,7 @@ def test_several_labels_have_figures_each_at_its_threshold_and_no_confusion():
     pooled = evidence.pooled
     assert (evidence.confusion, (pooled.right, pooled.count)) == ([], tally.counts)
     assert pooled.by_class["d"].true_positives == ((logits[:, 3] > 2) * truth[:, 3]).sum()
-    assert sum(band.count for band in pooled.reliability) == 4 * 600
+    assert sum(band.size for band in pooled.reliability) == 4 * 600
     assert pooled.calibration_error.low == 0
 
 

@@ -211,6 +211,10 @@ def test_best_fills_a_class_that_no_client_holds_and_says_that_it_cannot_tell(
     summary = train(tmp_path / "run", *LEAN, *data, gallery, "warm_start.images=60", recipe="best")
     assert summary["by_class"]["seven"]["recall"] > 0.5
     assert summary["zero_shot_recall"].keys() == {"seven"}
+    # The head without a client keeps the synthetic sums, or it would find no seven.
+    gains = [own["overall"] for own in summary["solution"]["partners"].values()]
+    assert max(own["without"] for own in gains) > 2 / 3
+    assert {own["together"] for own in gains} == {summary["accuracy"]}
     assert "It cannot tell for seven" in (tmp_path / "run/report.html").read_text()
 
 

@@ -19,6 +19,7 @@ from scipy.stats import binomtest
 from fedfill import Model
 from fedfill.base.licences import licence_of
 from fedfill.data.entry import bytes_of
+from fedfill.runs.models import read_calibration
 from fedfill.runs.run_folder import RunFolder
 from tests.conftest import few_digits
 from tests.consortium import OVER_SITES
@@ -179,7 +180,7 @@ def test_each_site_lists_its_own_files(consortium, train, ask, fedfill, digits, 
     for name, folder in data.items():
         consortium.site(name, folder, split={"test": 0.3})
     run = tmp_path / "run"
-    train(run, *OVER_SITES, "data.train=null", "rounds=1", "clients.quorum=2", recipe="fedavg")
+    train(run, *OVER_SITES, "data.train=null", "rounds=1", "clients.per_round=2", recipe="fedavg")
     folder = RunFolder(run)
     for name, held in folder.holdings().items():
         listed = ask("files", data[name], "--site", name)
@@ -214,6 +215,7 @@ def test_the_card_has_the_runs_own_figures(flick_run):
         f"| Synthetic images | {drawn}, or {drawn / (drawn + real):.1%} of all |",
         "| Generator | pocket:diffusion | mit |",
         "| Calibration error |",
+        f"Its scores are {read_calibration(folder / 'model').in_words()}",
         "It has no ε",
         origin.data,
         *(
@@ -247,7 +249,7 @@ def test_a_card_keeps_a_classs_name_as_text_and_leaves_out_useless_images(train,
     gallery = write_folders(tmp_path / "secret-gallery", mixed)
     chosen = [f"data.train={own}", f"generator.gallery={gallery}"]
     chosen += ["data.classes=null", "data.classes={}"]
-    summary = train(tmp_path / "run", *QUICK, *chosen, recipe="gpt-fl")
+    summary = train(tmp_path / "run", *QUICK, *chosen, recipe="best")
     assert not summary["warm_start"]["used"]
     text = card_of(tmp_path / "run/model").text
     assert f"| Synthetic images | 0. The {summary['images_generated']} that were tried" in text

@@ -3,6 +3,8 @@
 import csv
 import json
 import shutil
+from functools import reduce
+from operator import add
 
 import numpy as np
 import onnxruntime
@@ -16,6 +18,7 @@ from fedfill.methods.best import training_on
 from fedfill.methods.frozen.by_label.ridge import Ridge
 from fedfill.methods.frozen.by_label.sums import Histograms, LabelSums
 from fedfill.methods.frozen.discriminant import SHRINKAGES
+from fedfill.methods.frozen.records import Solution
 from fedfill.modalities.registry import IMAGE
 from fedfill.runs import gate
 from fedfill.runs.run_folder import RunFolder
@@ -121,6 +124,27 @@ def test_one_round_gives_a_model_with_evidence_for_each_label(solved):
     assert "only if all of its labels are right" in (solved / "report.html").read_text()
 
 
+def test_a_site_that_alone_has_a_label_is_missed_where_it_is_left_out(solved):
+    solution = Solution(**(summary := RunFolder(solved).summary())["solution"])
+    gains = {name: own.overall for name, own in solution.partners.items()}
+    assert (max(gains, key=lambda name: gains[name].points), len(gains)) == ("chalk", 4)
+    assert gains["chalk"].together == pytest.approx(summary["balanced_accuracy"])
+    assert gains["chalk"].without <= 5 / 6  # the label is never named
+    assert "never saw, the solved head does worst at" in (solved / "report.html").read_text()
+
+
+def test_sums_that_were_checked_still_add_up():
+    features, labels, _ = rare_labels(400, np.random.default_rng(0))
+    parts = [
+        LabelSums.of(*pair, 3) for pair in zip(features.chunk(4), labels.chunk(4), strict=True)
+    ]
+    assert [each.fault(3, 12) for each in parts] == [None] * 4
+    total = reduce(add, parts)
+    assert total.fault(3, 12) is None
+    rest = LabelSums.of(features[100:], labels[100:], 3)
+    torch.testing.assert_close((total - parts[0]).means, rest.means, atol=1e-4, rtol=0)
+
+
 @pytest.fixture
 def images(digits, tmp_path):
     """A list of some of them, as files."""
@@ -157,10 +181,12 @@ def test_a_label_without_a_column_is_not_scored_as_absent(solved, images, fedfil
 
 @pytest.mark.parametrize("change", ["clients.partition=dirichlet", "secure.enabled=true"])
 def test_neither_the_partition_nor_secure_sums_change_the_head(solved, run, change):
-    one, other = (
-        load_model(each, CPU).weights() for each in (solved, run("frozen", *DINOV2, change))
-    )
+    runs = solved, run("frozen", *DINOV2, change, "frozen.leave_out=true")
+    one, other = (load_model(each, CPU).weights() for each in runs)
     torch.testing.assert_close(one, other, atol=0.02, rtol=0.02)
+    if change.startswith("secure"):
+        subtracted, repeated = (RunFolder(each).summary()["solution"]["partners"] for each in runs)
+        assert subtracted == repeated
 
 
 @pytest.mark.parametrize("secure", ["false", "true"])

@@ -38,7 +38,7 @@ def licence_of(source: str, kind: Kind = "model") -> str | None:
     named = stated.get("license_name") or stated.get("license")
     names = named if isinstance(named, list) else [named]
     are_plain = all(isinstance(each, str) and LICENCE.fullmatch(each) for each in names)
-    return ", ".join(names) or None if are_plain else None
+    return ", ".join(map(str, names)) or None if are_plain else None
 
 
 def _card_on_hub(repository: str, kind: Kind) -> Path | None:

@@ -17,8 +17,8 @@ def class_counts(labels: Labels, classes: int) -> NDArray[np.int64]:
 
 def agree(answers: Labels, labels: Labels) -> NDArray[np.bool_]:
     """For each sample, whether the whole answer is right."""
-    same: NDArray[np.bool_] = answers == labels
-    return same.all(1) if labels.ndim == 2 else same
+    same = answers == labels
+    return np.asarray(same.all(1) if labels.ndim == 2 else same, np.bool_)
 
 
 def strata(labels: Labels) -> Labels:

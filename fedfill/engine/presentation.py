@@ -66,6 +66,10 @@ class Presentation:
         """What a run has to say besides its accuracy."""
         return []
 
+    def for_the_card(self, summary: Summary) -> list[str]:
+        """Findings that travel with the model, and so tell nothing of any one site."""
+        return []
+
     def notes(self, summary: Summary) -> list[str]:
         """What went less well than the accuracy would suggest."""
         return []

@@ -8,9 +8,8 @@ from typing import TypeVar
 
 from fedfill.modalities.registry import MODALITIES
 from fedfill.report.results import Result
-from fedfill.training.evidence import ClassFindings, Evidence, Findings, lowest
+from fedfill.training.evidence import WIDEST_MATRIX, ClassFindings, Evidence, Findings, lowest
 
-WIDEST_MATRIX = 24  # classes
 NOTABLE_ERROR = 0.02  # of calibration
 
 Counts = dict[str, tuple[int, int]]  # right, and all
@@ -62,7 +61,7 @@ class Review:
 
     def weak_spots(self) -> list[str]:
         noun = MODALITIES[self.result.settings.data.kind].noun
-        scored, found = f"{self.result.scored_on} {noun}s", []
+        scored, found = f"{self.result.scored_on} {noun}s", list[str]()
         kinds = (
             ("class", self.by_class, scored),
             (self.unit, self.by_domain, scored),
@@ -87,10 +86,7 @@ class Review:
     @cached_property
     def confusion(self) -> Counter[tuple[str, str]]:
         """By true class and answer."""
-        if not self.evidence:
-            return Counter()
-        names = list(self.evidence.pooled.by_class)
-        return Counter({(names[a], names[b]): count for a, b, count in self.evidence.confusion})
+        return self.evidence.cells() if self.evidence else Counter()
 
     @cached_property
     def mix_ups(self) -> list[tuple[str, str, int]]:

@@ -1,5 +1,6 @@
 """What a review board asks of a model, from a census. This much of it is kept in summary.json."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -12,6 +13,7 @@ from fedfill.training.intervals import Estimate, Z, area, rate
 
 BANDS = 10  # of equal width, in which scores are set against what came true
 DIGITS = 6
+WIDEST_MATRIX = 24  # classes, that a page shows
 MEASURES = {
     "sensitivity": "sensitivity",
     "specificity": "specificity",
@@ -22,7 +24,7 @@ MEASURES = {
 
 
 class Band(NamedTuple):
-    count: int
+    size: int
     hits: int
     score: float  # their mean
 
@@ -132,6 +134,11 @@ class Evidence(BaseModel):
         matrix = total.confusion[np.ix_(order, order)]
         cells = np.column_stack([*matrix.nonzero(), matrix[matrix > 0]]).tolist()
         return cls(pooled=pooled, by_domain=findings, confusion=cells)
+
+    def cells(self) -> Counter[tuple[str, str]]:
+        """The confusion matrix, by the names of the true class and the answer."""
+        names = list(self.pooled.by_class)
+        return Counter({(names[a], names[b]): count for a, b, count in self.confusion})
 
 
 def lowest(counts: Mapping[str, tuple[int, int]]) -> str | None:

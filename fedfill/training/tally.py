@@ -67,8 +67,9 @@ class Tally(BaseModel):
         tallies = list(tallies)
         rows = np.sum([(each.seen, each.right, each.claimed) for each in tallies], axis=0).tolist()
         total = cls.model_construct(seen=rows[0], right=rows[1], claimed=rows[2])
-        if wholes := [dict(each.whole) for each in tallies if each.whole]:
-            total.whole = Whole.model_construct(**{k: sum(w[k] for w in wholes) for k in wholes[0]})
+        if wholes := [(w.seen, w.right, w.answered) for each in tallies if (w := each.whole)]:
+            seen, right, answered = np.sum(wholes, axis=0).tolist()
+            total.whole = Whole.model_construct(seen=seen, right=right, answered=answered)
         return total
 
     @property

@@ -76,7 +76,7 @@ class Answered:
 
     def _scores(self, rows: Rows) -> Evaluation:
         classes = self.model.classifier.blueprint.classes
-        return evaluate_logits(self.outputs[rows], self.data[rows], classes)
+        return evaluate_logits(self.outputs[torch.from_numpy(rows)], self.data[rows], classes)
 
     def _paired(self, other: "Answered") -> Paired:
         """On what is new to both. Each has read the data in an order of its own."""

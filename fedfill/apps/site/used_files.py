@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from fedfill.apps.inference.rules import reading_from
@@ -27,14 +26,15 @@ def used_files(name: str, source: str, assignments: Sequence[str]) -> list[UsedF
         raise InputError(f"{name} has listed nothing yet. It does so as it answers a run's calls.")
     rules = DataSettings(**reading_from(assignments)) if assignments else _last_rules(state)
 
-    @cache
-    def digests(medium: Medium | None) -> Digests:
-        return Digests.of(source, medium, rules, insists=bool(assignments))
-
+    media = {each.stem: _medium(state, each.stem) for each in lists}
+    digests = {
+        medium: Digests.of(source, medium, rules, insists=bool(assignments))
+        for medium in dict.fromkeys(media.values())
+    }
     return [
         file
-        for run in (each.stem for each in lists)
-        for file in digests(_medium(state, run)).used({run: read_uses(state.folder, run)}, run)
+        for run, medium in media.items()
+        for file in digests[medium].used({run: read_uses(state.folder, run)}, run)
     ]
 
 

@@ -18,16 +18,17 @@ from fedfill.runs.origin import Origin
 from fedfill.runs.run_folder import BLUEPRINT_FILE, MODEL_FOLDER
 from fedfill.settings import dump_yaml
 from fedfill.storage import seal
-from fedfill.training.evidence import Evidence, Findings
+from fedfill.training.evidence import WIDEST_MATRIX, Evidence, Findings
 
 TEMPLATE = Path(__file__).with_name("README.md.jinja")
 
 
 def card_of(run: Run, summary: Summary, origin: Origin) -> bytes:
-    evidence, holdings = summary.get("evidence"), run.data.holdings() or run.folder.holdings()
-    pooled = Evidence.model_validate(evidence).pooled if evidence else None
+    stored, holdings = summary.get("evidence"), run.data.holdings() or run.folder.holdings()
+    evidence = Evidence.model_validate(stored) if stored else None
+    pooled, methods = evidence.pooled if evidence else None, presentations(run.settings)
     backbone, data = sources.backbone(run), sources.data(run)
-    says = {each.uses_synthetic(summary) for each in presentations(run.settings)} - {None}
+    says = {each.uses_synthetic(summary) for each in methods} - {None}
     privacy = _worst(summary["privacy"].values())
     drawn = sum(len(each.pool.added) for each in run.folder.manifests())
     counts = [each.count for each in holdings.values()]
@@ -40,6 +41,8 @@ def card_of(run: Run, summary: Summary, origin: Origin) -> bytes:
         origin=origin,
         summary=summary,
         pooled=pooled,
+        confusion=evidence and len(evidence.pooled.by_class) <= WIDEST_MATRIX and evidence.cells(),
+        findings=[line for each in methods for line in each.for_the_card(summary)],
         model=(run.folder / MODEL_FOLDER).read_json(BLUEPRINT_FILE),
         calibration=read_calibration(run.folder / MODEL_FOLDER),
         classes=run.data.classes.names if run.network else (),

@@ -1,7 +1,8 @@
 """A head on a frozen backbone, solved in one round from clients' sums (Fed3R, Fanì et al., 2024).
 
 `sums` and `discriminant` have the mathematics, and `client` and `steps` the round's two sides.
-Under an ε, the three `noised_` modules take their place.
+Under an ε, the three `noised_` modules take their place. `alone` and `partners` tell what each
+client gains and adds.
 """
 
 from fedfill.methods.frozen.settings import FrozenSettings
@@ -17,10 +18,10 @@ def solves(settings: Settings) -> bool:
 
 
 def _settled(settings: Settings) -> dict[str, Section]:
-    if settings.section(FrozenSettings).enabled != "auto":
+    if (own := settings.section(FrozenSettings)).enabled != "auto":
         return {}
     enabled = settings.model.trains == "nothing" or not _obstacle(settings)
-    return {"frozen": FrozenSettings(enabled=enabled)}
+    return {"frozen": own.model_copy(update={"enabled": enabled})}
 
 
 def _obstacle(settings: Settings) -> str | None:
@@ -38,6 +39,8 @@ def _obstacle(settings: Settings) -> str | None:
 def _check(settings: Settings) -> None:
     if obstacle := _obstacle(settings):
         raise ValueError(f"frozen.enabled {obstacle}")
+    if settings.section(FrozenSettings).leave_out is True and settings.privacy.weights_epsilon:
+        raise ValueError("frozen.leave_out would expose each client's sums, which an ε forbids")
     others = {*settings.method.split("+")} - {PLAIN, "frozen", "hpfl", "best"}
     if settings.model.trains == "nothing" and others:
         raise ValueError(f"{min(others)} would never run, as model.trains is nothing")

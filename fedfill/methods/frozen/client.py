@@ -12,7 +12,14 @@ from fedfill.data.dataset import Dataset
 from fedfill.engine.client import Client, ClientOp, Reveals, Summed
 from fedfill.engine.payload import Empty
 from fedfill.methods.frozen.discriminant import Discriminant
-from fedfill.methods.frozen.messages import TEMPERATURES, Chosen, OwnContest, Pooled, Trials
+from fedfill.methods.frozen.messages import (
+    SYNTHETIC,
+    TEMPERATURES,
+    Chosen,
+    OwnContest,
+    Pooled,
+    Trials,
+)
 from fedfill.methods.frozen.records import Tried
 from fedfill.methods.frozen.sums import Sums
 from fedfill.storage.mailbox.listener import RefusalError
@@ -39,8 +46,13 @@ def cross_validate(client: Client, pooled: Pooled) -> Trials:
     if not len(data := tried(whole, pooled.real)):
         return Trials.none(pooled.heads, len(own.counts))
     trials = try_heads(classifier, data, pooled)
-    alone = _held_out(Discriminant.of(own), classifier.features(data.pixels), data).argmax(2)
-    return trials.but(alone=int((alone == torch.from_numpy(data.labels)).sum(1).max()))
+    features, labels = classifier.features(data.pixels), torch.from_numpy(data.labels)
+    # It has the total and its own part, so it can leave itself out with no further sum.
+    if others := pooled.without(own):
+        for head in range(min(pooled.heads, SYNTHETIC)):
+            trials.unseen[head] = (linear(features, **others.head(head)).argmax(1) == labels).sum()
+    alone = _held_out(Discriminant.of(own), features, data).argmax(2)
+    return trials.but(alone=int((alone == labels).sum(1).max()))
 
 
 def by_itself(client: Client, pooled: Pooled) -> Trials:
@@ -52,7 +64,10 @@ def in_a_sum(client: Client, pooled: Pooled) -> Trials:
     """It keeps its own figures, of which it may be asked for one head's."""
     trials = cross_validate(client, pooled)
     rights = [int(trials.rights(head).sum()) for head in range(pooled.heads)]
-    kept = Tried(round=client.round, seen=trials.count, alone=trials.alone, rights=rights)
+    unseen = trials.unseen.long().tolist()
+    kept = Tried(
+        round=client.round, seen=trials.count, alone=trials.alone, rights=rights, unseen=unseen
+    )
     client.state.save(TRIED_FILE, kept)
     return trials
 
@@ -61,7 +76,8 @@ def tell_contest(client: Client, chosen: Chosen) -> OwnContest:
     own = client.state.load(TRIED_FILE, Tried) if client.state.exists(TRIED_FILE) else None
     if not own or own.round != client.round or not _may_tell(client, own.seen):
         return OwnContest()
-    return OwnContest(seen=own.seen, alone=own.alone, together=own.rights[chosen.head])
+    together, unseen = own.rights[chosen.head], own.unseen[chosen.head]
+    return OwnContest(seen=own.seen, alone=own.alone, together=together, unseen=unseen)
 
 
 def _may_tell(client: Client, seen: int) -> bool:
@@ -131,6 +147,7 @@ def try_heads(classifier: Classifier, data: Dataset, pooled: Pooled) -> Trials:
         seen=member.sum(0).float(),
         right=((right[:, None] * right) @ member).float(),
         loss=(torch.stack(losses, 1) @ member).float(),
+        unseen=torch.zeros(len(logits)),
     )
 
 

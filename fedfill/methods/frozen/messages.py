@@ -9,6 +9,7 @@ from torch import Tensor
 from fedfill.engine.payload import Count, Payload, Tensors
 from fedfill.methods.frozen.discriminant import SHRINKAGES, Discriminant
 from fedfill.methods.frozen.sums import Sums
+from fedfill.training.classifier import Weights
 
 TEMPERATURES = tuple(2 ** (step / 2) for step in range(-6, 15))
 UNTESTED = SHRINKAGES.index(0.3), TEMPERATURES.index(4)  # where no client gives scores
@@ -46,6 +47,16 @@ class Pooled(Payload):
     def heads(self) -> int:
         return SYNTHETIC + 1 if self.synthetic else len(SHRINKAGES)
 
+    def head(self, place: int, temperature: float = 1) -> Weights:
+        kind, shrinkage = divmod(place, len(SHRINKAGES))
+        return self.discriminants[kind].head(SHRINKAGES[shrinkage], temperature)
+
+    def without(self, own: Sums) -> Self | None:
+        """As if one client had stayed away. None if no other is in it."""
+        if (left := self.real.counts - own.counts).min() < 0 or not left.any():
+            return None
+        return self.of(self.real - own, self.synthetic)
+
 
 class Trials(Payload):
     """How heads do on samples that they were solved without."""
@@ -53,6 +64,7 @@ class Trials(Payload):
     seen: Tensor  # by class
     right: Tensor  # by two heads and class, the samples that both get right
     loss: Tensor  # by head, temperature and class, the sum of Brier's
+    unseen: Tensor  # by head, the samples that it gets right without any of their client's sums
     alone: int = 0  # right under the best head from the client's own sums
 
     @classmethod
@@ -61,16 +73,22 @@ class Trials(Payload):
             seen=torch.zeros(classes),
             right=torch.zeros(heads, heads, classes),
             loss=torch.zeros(heads, len(TEMPERATURES), classes),
+            unseen=torch.zeros(heads),
         )
 
     def __add__(self, other: Self) -> Self:
         return self.but(**{name: own + getattr(other, name) for name, own in self})
 
     def is_possible(self, like: "Trials") -> bool:
-        own, others = ((each.seen, each.right, each.loss) for each in (self, like))
+        own, others = ((e.seen, e.right, e.loss, e.unseen) for e in (self, like))
         if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in zip(own, others, strict=True)):
             return False
-        bounds = (self.right, self.seen), (self.loss, 2.001 * self.seen), (self.seen, 1e9)
+        bounds = (
+            (self.right, self.seen),
+            (self.loss, 2.001 * self.seen),
+            (self.unseen, self.seen.sum()),
+            (self.seen, 1e9),
+        )
         within = all(((part >= 0) & (part <= most)).all() for part, most in bounds)
         return within and 0 <= self.alone <= self.count
 
@@ -103,3 +121,4 @@ class OwnContest(Payload):
     seen: Count = 0
     alone: Count = 0
     together: Count = 0
+    unseen: Count = 0

@@ -14,7 +14,7 @@ from fedfill.engine.transports.sites import REPLY_MARGIN_BYTES
 from fedfill.methods.fedavg import descends
 from fedfill.methods.fedavg.messages import GlobalState
 from fedfill.methods.fedavg.method import FedAvg
-from fedfill.methods.frozen import alone, noised_steps, secure_steps, steps
+from fedfill.methods.frozen import alone, noised_steps, partners, secure_steps, steps
 from fedfill.methods.frozen.by_label import client as label_client
 from fedfill.methods.frozen.by_label import steps as label_steps
 from fedfill.methods.frozen.by_label.sums import Histograms
@@ -39,9 +39,11 @@ class Frozen(FedAvg):
             return label_steps.solving_round(r, state)
         if r.run.secure:
             return self._solve_securely(r, state)
-        pooled = self.fill(r, r.step(steps.pool, r.ask(SUM, r.cohort, r.given(Empty()))))
+        sums = r.ask(SUM, r.cohort, r.given(Empty()))
+        pooled = self.fill(r, r.step(steps.pool, sums))
         trials = r.ask_each(CROSS_VALIDATE, r.cohort, steps.to_those_in_it, pooled)
-        return r.step(steps.solve, state, self.weigh(r, r.step(steps.tally, pooled, trials)))
+        evidence = self.weigh(r, r.step(steps.tally, pooled, trials))
+        return partners.by_subtraction(r, r.step(steps.solve, state, evidence), evidence, sums)
 
     def _solve_securely(self, r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
         total = r.total(SUM, r.cohort, r.given(Empty()))
@@ -50,8 +52,8 @@ class Frozen(FedAvg):
         summed = Handle(lambda: trials.peek().value, trials.tasks)
         evidence = self.weigh(r, r.step(secure_steps.tally, pooled, summed))
         contests = r.ask_each(CONTEST, r.cohort, secure_steps.chosen_head, evidence)
-        r.step(secure_steps.note_contests, contests, solved := r.step(steps.solve, state, evidence))
-        return solved
+        solved = r.step(secure_steps.note_contests, contests, r.step(steps.solve, state, evidence))
+        return partners.by_repeated_sums(r, solved, evidence, SUM, Empty())
 
     def fill(self, r: Round, pooled: Handle[Pooled | None]) -> Handle[Pooled | None]:
         """Where a method adds the sums of synthetic samples."""
@@ -70,8 +72,8 @@ class Frozen(FedAvg):
 
     def operations(self) -> list[AnyOp]:
         if self.settings.data.multi_label:
-            return [*super().operations(), *label_client.OPERATIONS]
-        exact = [SUM, CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, CONTEST]
+            return [*super().operations(), *label_client.OPERATIONS, partners.CONSENT]
+        exact = [SUM, CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, CONTEST, partners.CONSENT]
         private = self.settings.privacy.weights_epsilon
         return [*super().operations(), *([SUM_WITH_NOISE] if private else exact)]
 

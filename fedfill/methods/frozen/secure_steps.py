@@ -6,6 +6,7 @@ from fedfill.base import incidents
 from fedfill.engine.round import Round, named
 from fedfill.engine.screening import screen_total
 from fedfill.engine.sums.summation import Total
+from fedfill.methods.fedavg.messages import GlobalState
 from fedfill.methods.frozen.messages import REAL, Chosen, OwnContest, Pooled, Trials
 from fedfill.methods.frozen.records import Contest, Solved
 from fedfill.methods.frozen.steps import NO_SCORES, Evidence
@@ -38,10 +39,12 @@ def chosen_head(r: Round, client: str, evidence: Evidence | None) -> Chosen | No
 
 
 @named("compare with alone")
-def note_contests(r: Round, replies: Mapping[str, OwnContest], _solved: object) -> None:
+def note_contests(r: Round, replies: Mapping[str, OwnContest], solved: GlobalState) -> GlobalState:
     if solution := Solved(**r.draft.details).solution:
-        sound = {
-            n: own for n, own in replies.items() if max(own.alone, own.together, 1) <= own.seen
+        solution.by_client = {
+            name: Contest(**dict(own))
+            for name, own in replies.items()
+            if max(own.alone, own.together, own.unseen, 1) <= own.seen
         }
-        solution.by_client = {name: Contest(**dict(own)) for name, own in sound.items()}
         r.draft.note(Solved(solution=solution))
+    return solved

@@ -13,8 +13,9 @@ from fedfill.engine.screening import screen
 from fedfill.methods.fedavg.messages import GlobalState
 from fedfill.methods.frozen.discriminant import SHRINKAGES
 from fedfill.methods.frozen.messages import REAL, TEMPERATURES, Pooled, Trials
-from fedfill.methods.frozen.records import Contest, Solution, Solved
+from fedfill.methods.frozen.records import Contest, Gain, Solution, Solved
 from fedfill.methods.frozen.sums import Sums
+from fedfill.training.classifier import Weights
 
 WILD = 100  # times the median client's mean square
 NO_SCORES = "No client gave scores, so the head's shrinkage is a usual one."
@@ -33,6 +34,16 @@ class Evidence:
 
     def among(self, heads: slice) -> "Evidence":
         return replace(self, heads=heads)
+
+    @property
+    def sums(self) -> Sums:
+        return self.pooled.real
+
+    def head_from(self, real: Sums) -> Weights:
+        """With the shrinkage, the temperature and any synthetic sums that the scores favour."""
+        head, temperature = self.total.best(self.heads)
+        pooled = self.pooled if real is self.sums else Pooled.of(real, self.pooled.synthetic)
+        return pooled.head(head, TEMPERATURES[temperature])
 
 
 def pool(r: Round, replies: Mapping[str, Sums]) -> Pooled | None:
@@ -79,19 +90,25 @@ def solve(r: Round, state: GlobalState, evidence: Evidence | None) -> GlobalStat
     if not evidence:
         return state
     head, temperature = evidence.total.best(evidence.heads)
-    kind, place = divmod(head, len(SHRINKAGES))
     real, held = evidence.pooled.real, r.holdings()
-    offered = sum(sum(held[name].train) for name in r.cohort if name not in r.draft.excluded)
+    members = [name for name in r.cohort if name not in r.draft.excluded]
+
+    def contest(own: Trials) -> Contest:
+        together, unseen = int(own.rights(head).sum()), int(own.unseen[head])
+        return Contest(seen=own.count, alone=own.alone, together=together, unseen=unseen)
+
     solution = Solution(
         by_class=dict(zip(r.run.data.classes.names, real.counts.tolist(), strict=True)),
-        withheld=max(0, offered - real.count),
-        shrinkage=SHRINKAGES[place],
+        withheld=max(0, sum(sum(held[name].train) for name in members) - real.count),
+        shrinkage=SHRINKAGES[head % len(SHRINKAGES)],
         temperature=TEMPERATURES[temperature],
-        by_client={
-            name: Contest(seen=own.count, alone=own.alone, together=int(own.rights(head).sum()))
-            for name, own in evidence.by_client.items()
-        },
+        by_client={name: contest(own) for name, own in evidence.by_client.items()},
     )
+    if (total := evidence.total).count:
+        solution.loss = float(total.balanced(total.loss[head, temperature]))
+    if total.count and len(members) > 1:
+        together, unseen = int(total.rights(head).sum()), int(total.unseen[head])
+        solution.unseen = Gain.in_accuracy(total.count, together, unseen)
     r.draft.note(Solved(solution=solution))
-    solved = evidence.pooled.discriminants[kind].head(solution.shrinkage, solution.temperature)
+    solved = evidence.head_from(real)
     return GlobalState(weights=r.run.classifier.with_head(solved), updates=1)

@@ -1,7 +1,9 @@
 """All that a linear discriminant needs to know of any number of samples."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from operator import add, sub
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -46,12 +48,19 @@ class Sums(Counted):
         return {"counts": self.counts, "features": self.features, "moments": self.moments}
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            count=self.count + other.count,
-            counts=self.counts + other.counts,
-            features=self.features.double() + other.features,
-            moments=self.moments.double() + other.moments,
-        )
+        return self._combined(other, add)
+
+    def __sub__(self, part: Self) -> Self:
+        return self._combined(part, sub)
+
+    def _combined(self, other: Self, by: Callable[[Any, Any], Any]) -> Self:
+        """Built anew, as a copy would keep the `means` of its original."""
+
+        def wide(own: Tensor | int) -> Tensor | int:
+            return own.double() if isinstance(own, Tensor) and own.is_floating_point() else own
+
+        kind = type(self)
+        return kind(**{n: by(wide(getattr(self, n)), getattr(other, n)) for n in kind.model_fields})
 
     @cached_property
     def means(self) -> Tensor:

@@ -41,8 +41,9 @@ def held_out(ridge: Ridge, features: Tensor, data: Dataset, summed: Labels) -> H
     """`summed` are their labels as they are in the sums."""
     _, groups, sizes = np.unique(data.groups(), return_inverse=True, return_counts=True)
     tried = sizes[groups] <= min(MOST_TRIED, ridge.count - 1)
-    marks, truth, groups = (torch.from_numpy(a[tried]) for a in (summed, data.labels, groups))
-    return Histograms.of(ridge.held_out_scores(features[tried], marks, groups), truth)
+    marks, truth, kept = (torch.from_numpy(a[tried]) for a in (summed, data.labels, groups))
+    scores = ridge.held_out_scores(features[torch.from_numpy(tried)], marks, kept)
+    return Histograms.of(scores, truth)
 
 
 def _features(client: Client, request: Features) -> Tensor:

@@ -1,8 +1,10 @@
 """The server's side: add up the sums, and calibrate the head on clients' held-out scores."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Self
 
 from fedfill.base import incidents
 from fedfill.engine.graph import Handle
@@ -10,8 +12,10 @@ from fedfill.engine.round import Round, named
 from fedfill.engine.screening import screen_total
 from fedfill.engine.sums.summation import Total
 from fedfill.methods.fedavg.messages import GlobalState
+from fedfill.methods.frozen import partners
 from fedfill.methods.frozen.by_label.client import CROSS_VALIDATE, CROSS_VALIDATE_IN_A_SUM, SUM
 from fedfill.methods.frozen.by_label.messages import Features, Trial
+from fedfill.methods.frozen.by_label.ridge import Ridge
 from fedfill.methods.frozen.by_label.sums import Histograms, LabelSums
 from fedfill.methods.frozen.records import Solution, Solved
 from fedfill.methods.frozen.steps import NO_SCORES, added_up, to_those_in_it
@@ -19,14 +23,44 @@ from fedfill.training.classifier import Weights
 from fedfill.training.objectives import THRESHOLDS
 
 
+@dataclass(frozen=True)
+class Calibrated:
+    """The pooled sums, and the held-out scores by which a head from them is calibrated."""
+
+    sums: LabelSums
+    held_out: Histograms
+
+    @classmethod
+    def of(cls, trial: Trial, held_out: Histograms | None) -> Self:
+        classes = len(trial.pooled.counts)
+        if not held_out or not held_out.is_possible(classes, trial.count):
+            held_out = Histograms.none(classes)
+        return cls(trial.pooled, held_out)
+
+    def head_from(self, sums: LabelSums) -> Weights:
+        return Ridge.of(sums).solve(self.held_out).head
+
+
 def solving_round(r: Round, state: Handle[GlobalState]) -> Handle[GlobalState]:
     if not r.run.secure:
-        trial = r.step(pool, r.ask(SUM, r.cohort, r.given(Features())))
-        replies = r.ask_each(CROSS_VALIDATE, r.cohort, to_those_in_it, trial)
-        return r.step(solve, state, trial, r.step(tally, replies))
+        trial = r.step(pool, sums := r.ask(SUM, r.cohort, r.given(Features())))
+        held_out = r.step(tally, r.ask_each(CROSS_VALIDATE, r.cohort, to_those_in_it, trial))
+        solved = r.step(solve, state, trial, held_out)
+        return partners.by_subtraction(r, solved, _solver(trial, held_out), sums)
     total = r.total(SUM, r.cohort, r.given(Features()))
     trial = r.step(pool_securely, total)
-    return r.step(solve, state, trial, _tried_securely(r, r.cohort, trial, total))
+    held_out = _tried_securely(r, r.cohort, trial, total)
+    solved, solver = r.step(solve, state, trial, held_out), _solver(trial, held_out)
+    return partners.by_repeated_sums(r, solved, solver, SUM, Features())
+
+
+def _solver(
+    trial: Handle[Trial | None], held_out: Handle[Histograms | None]
+) -> Handle[Calibrated | None]:
+    def solver() -> Calibrated | None:
+        return Calibrated.of(own, held_out.peek()) if (own := trial.peek()) else None
+
+    return Handle(solver, [*trial.tasks, *held_out.tasks])
 
 
 def solving_anew(r: Round, trained: Handle[GlobalState]) -> Handle[GlobalState]:
@@ -118,10 +152,9 @@ def solve_anew(
 
 def _solved(r: Round, trial: Trial, held_out: Histograms | None) -> tuple[float, Weights]:
     """The shrinkage, and the model."""
-    model, classes = r.run.classifier, len(r.run.data.classes)
-    if not held_out or not held_out.is_possible(classes, trial.count):
+    model, believed = r.run.classifier, Calibrated.of(trial, held_out).held_out
+    if believed is not held_out:
         incidents.report(NO_SCORES)
-        held_out = Histograms.none(classes)
-    shrinkage, head, thresholds = trial.ridge.solve(held_out)
+    shrinkage, head, thresholds = trial.ridge.solve(believed)
     trained = model.with_weights(trial.weights) if trial.weights else model
     return shrinkage, trained.with_head(head) | {THRESHOLDS: thresholds}

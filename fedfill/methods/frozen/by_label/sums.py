@@ -31,12 +31,6 @@ class LabelSums(Sums):
             whole=together.features[0],
         )
 
-    def __add__(self, other: Self) -> Self:
-        def wide(own: Tensor | int) -> Tensor | int:
-            return own.double() if isinstance(own, Tensor) and own.is_floating_point() else own
-
-        return self.but(**{name: wide(own) + getattr(other, name) for name, own in self})
-
     def together(self) -> Sums:
         """As if all were of one class."""
         counts, features = torch.tensor([self.count]), self.whole[None]
