@@ -13,6 +13,7 @@ from fedfill_cli import (
     compare,
     curating,
     demo_data,
+    doctor,
     evaluate,
     forget,
     init,
@@ -43,6 +44,7 @@ app = typer.Typer(
 for command in (
     run.run,
     check.check,
+    doctor.doctor,
     init.init,
     evaluate.evaluate,
     provenance.files,
