@@ -222,6 +222,21 @@ def always_weak(monkeypatch):
 
 
 @pytest.fixture
+def embedded(monkeypatch):
+    """How many samples go through a network for their features, call by call."""
+    from fedfill.training.classifier import Classifier
+
+    sizes, embed = [], Classifier._embedded
+
+    def counted(classifier, pixels, rows):
+        sizes.append(len(rows))
+        return embed(classifier, pixels, rows)
+
+    monkeypatch.setattr(Classifier, "_embedded", counted)
+    return sizes
+
+
+@pytest.fixture
 def copy_of(tmp_path):
     """Copy a shared run, so that a test may change it."""
     return lambda run, name="run": shutil.copytree(run, tmp_path / name)

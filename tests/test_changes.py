@@ -15,7 +15,6 @@ from fedfill.runs.run_folder import RunFolder
 from fedfill.runs.stints import read_stints
 from fedfill.runs.usage import read_uses
 from fedfill.storage.message import Message
-from fedfill.training.classifier import Classifier
 from tests.consortium import OVER_SITES
 from tests.helpers import SITES, answering, snapshot, weights_of, write_folders
 from tests.service import Service
@@ -84,10 +83,10 @@ def first_broadcast(found):
     return tamper
 
 
-def test_new_photographs_are_all_that_is_embedded(on, photos, unseen, tmp_path, monkeypatch):
+def test_new_photographs_are_all_that_is_embedded(on, photos, unseen, tmp_path, embedded):
     first = on(out := tmp_path / "run", recipe="frozen", set_aside=True)
-    old, embedded, embed = weights_of(out), [], Classifier._embed
-    monkeypatch.setattr(Classifier, "_embed", lambda c, p: embedded.append(len(p)) or embed(c, p))
+    old = weights_of(out)
+    embedded.clear()
     add(photos / "scan", unseen("one", "scan", 6))
     wrong, gone = sorted((photos / "sign/zero").iterdir())[:2]
     wrong.rename(photos / "sign/seven/relabelled.png")

@@ -63,14 +63,6 @@ def others(digits):
     return [e for e in whole if e.label in ("zero", "one", "seven") and e.content not in held]
 
 
-@pytest.fixture
-def embedded(monkeypatch):
-    """The sizes of the batches that go through the backbone for their features."""
-    sizes, embed = [], Classifier._embed
-    monkeypatch.setattr(Classifier, "_embed", lambda own, p: sizes.append(len(p)) or embed(own, p))
-    return sizes
-
-
 def test_one_round_gives_a_model_and_compares_each_site_with_itself_alone(solved):
     summary = RunFolder(solved).summary()
     assert (summary["method"], summary["rounds"]) == ("frozen", 1)
@@ -106,9 +98,9 @@ def test_the_cache_embeds_only_what_is_new_or_damaged(tmp_path, monkeypatch):
     pixels, counts = np.arange(5 * 12, dtype=np.uint8).reshape(5, 2, 2, 3), []
 
     def features(some, backbone="a"):
-        def embed(batch):
-            counts.append(len(batch))
-            return batch.reshape(-1, 12).astype(np.float32)
+        def embed(rows):
+            counts.append(len(rows))
+            return np.array_split(some[rows].reshape(-1, 12).astype(np.float32), 2)
 
         found = feature_cache.cached_features(backbone, some, 12, embed)
         assert (found == some.reshape(-1, 12)).all()

@@ -23,8 +23,9 @@ from fedfill.data.files import absolute
 from fedfill.data.modality import Medium, UnknownRangeError
 from fedfill.data.patients import with_tags
 from fedfill.data.pixel_view import Pixels, PixelView
+from fedfill.data.reading import read_each
 
-DECODER = 3  # raise it whenever the same file would give other pixels or notes
+DECODER = 4  # raise it whenever the same file would give other pixels or notes
 PIXELS_FILE, NOTES_FILE = "pixels.u8", "notes.json"
 
 logger = logging.getLogger(__name__)
@@ -117,22 +118,24 @@ def _masked(patients: Sequence[str | None], listing: bytes) -> list[str | None]:
 
 
 def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> Notes:
+    def read(entry: Entry) -> tuple[Pixels, str, str | None, float | None]:
+        pixels, digest = medium.read(content := bytes_of(entry.content))
+        return pixels, digest, medium.patient(content), medium.length_if_cut(content, pixels)
+
     notes, extremes = Notes(), dict[str, tuple[float, float]]()
-    for entry in track(entries, f"Reading {medium.kind.noun}s"):
-        try:
-            pixels, digest = medium.read(content := bytes_of(entry.content))
-            patient = medium.patient(content)
-            if length := medium.length_if_cut(content, pixels):
-                notes.lengths.append(length)
-        except UnknownRangeError as error:
-            extremes[entry.name] = error.low, error.high  # the advice must fit all of them
+    outcomes = track(read_each(read, entries), f"Reading {medium.kind.noun}s", len(entries))
+    for entry, outcome in zip(entries, outcomes, strict=True):
+        if isinstance(outcome, UnknownRangeError):
+            extremes[entry.name] = outcome.low, outcome.high  # the advice must fit all of them
             continue
-        except UnreadableError as error:
-            pixels, digest, patient = np.zeros(medium.shape, np.uint8), "", None
-            notes.faults.append(str(error))
+        if isinstance(outcome, UnreadableError):
+            notes.faults.append(str(outcome))
+            outcome = np.zeros(medium.shape, np.uint8), "", None, None
+        pixels, digest, patient, length = outcome
         stream.write(pixels.tobytes())
         notes.digests.append(digest)
         notes.patients.append(patient)
+        notes.lengths += [length] if length else []
     if extremes:
         (lows, highs), first = zip(*extremes.values(), strict=True), next(iter(extremes))
         which = f"{first} (one of {len(extremes):,})" if len(extremes) > 1 else first

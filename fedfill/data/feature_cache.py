@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -12,20 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedfill.base.errors import InputError
-from fedfill.base.progress import track
 from fedfill.data.disk_cache import MOST_DAYS_UNUSED, cache_folder, make_private
-from fedfill.data.pixel_view import AnyPixels, Pixels
+from fedfill.data.pixel_view import AnyPixels, Pixels, Rows
 
-BATCH_SIZE = 32
 WAIT_SECONDS = 600  # for another process that is writing
 
 Features = NDArray[np.float32]
 
 
 def cached_features(
-    backbone: str, pixels: AnyPixels, width: int, embed: Callable[[Pixels], Features]
+    backbone: str, pixels: AnyPixels, width: int, embed: Callable[[Rows], Iterable[Features]]
 ) -> Features:
-    """Only what is new is embedded. Each batch is kept at once, so a killed run loses little."""
+    """`embed` gets the rows that are new, and gives their features in batches.
+
+    Each batch is kept at once, so a killed run loses little.
+    """
     keys = [_key(backbone, pixels[row : row + 1]) for row in range(len(pixels))]
     features, missing = np.empty((len(keys), width), np.float32), []
     with _opened() as kept:
@@ -39,10 +40,10 @@ def cached_features(
             stale = "UPDATE features SET day = ?1 WHERE key = ?2 AND day < ?1"
             kept.executemany(stale, ((_today(), key) for key in keys))
             kept.execute("DELETE FROM features WHERE day < ?", [_today() - MOST_DAYS_UNUSED])
-        starts = range(0, len(missing), BATCH_SIZE)
-        for start in track(starts, f"Embedding {len(missing):,}") if starts[1:] else starts:
-            rows = np.array(missing[start : start + BATCH_SIZE])
-            features[rows] = embed(pixels[rows])
+        left = np.array(missing, np.int64)
+        for batch in embed(left) if missing else ():
+            rows, left = np.split(left, [len(batch)])
+            features[rows] = batch
             new = ((keys[row], features[row].tobytes()) for row in rows)
             with kept:
                 kept.executemany(

@@ -59,7 +59,7 @@ class Medium(Protocol):
         ...
 
 
-def digest_of(samples: bytes) -> str:
+def digest_of(samples: bytes | memoryview) -> str:
     return hashlib.sha256(samples).hexdigest()[:32]
 
 

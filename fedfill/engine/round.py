@@ -286,7 +286,7 @@ class Round:
     def _timed(self, name: str, threads: int) -> Iterator[None]:
         """A task gets the same threads whichever worker runs it."""
         self.run.cancellation.check()
-        use_threads(threads)
+        use_threads(threads, None if self.settings.threads else ALL_THREADS)
         started = time.perf_counter()
         yield
         release_threads()

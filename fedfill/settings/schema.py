@@ -52,7 +52,7 @@ class Settings(Section):
     workers: Annotated[Count, Role.NO_EFFECT | Role.LOCAL] = 2
     """Tasks that run at once."""
     threads: Count | None = None
-    """CPU threads for each client. Without it, half the cores."""
+    """CPU threads for each client. Without it, half the cores, and all of them to embed."""
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], Role.LOCAL] = "auto"
     """Where models run. `auto` prefers `cuda`, then `mps`, then `cpu`."""
     subflows: Annotated[bool, Role.NO_EFFECT | Role.LOCAL] = True

@@ -7,7 +7,7 @@ from fedfill.settings.section import Address, Count, Role, Section
 
 class SpeedSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Clients train in `float32` or `bfloat16`. `auto` is mixed precision on CUDA alone."""
+    """`float32` or `bfloat16`. `auto` [chooses](speed.md#precision) by the work and the device."""
     compile: Annotated[bool, Role.MAY_CHANGE] = False
     """Use `torch.compile` for clients' training and for diffusion. It takes minutes at first."""
     batch_clients: Count = 25

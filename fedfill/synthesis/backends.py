@@ -37,7 +37,8 @@ class Backends:
 
     @cached_property
     def captioner(self) -> Captioner:
-        captioner = TransformersCaptioner(self._settings.captioner, self._device)
+        settings = self._settings
+        captioner = TransformersCaptioner(settings.captioner, self._device, settings.speed)
         return FilteredCaptioner(captioner, self.caption_filter)
 
     @cached_property

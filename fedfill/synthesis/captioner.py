@@ -8,11 +8,14 @@ from typing import Any, Protocol
 import torch
 from PIL import Image
 
+from fedfill.base.hardware import has_bfloat16
 from fedfill.base.model_files import loading
 from fedfill.settings.generation import CaptionerSettings
+from fedfill.settings.speed import SpeedSettings
 from fedfill.synthesis.naming import without_stray_words
 
 BATCH_SIZE = 16
+SLOW_WEIGHTS = 10**8  # a smaller model is quick in any precision
 INSTRUCTION = "Write a short caption for this image."  # "describe" brings "In this image there is"
 # A full stop after a short capitalised word, as in "St. Anne", ends no sentence.
 SENTENCE_END = re.compile(r"(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)(?<=[.!?])\s+(?=[A-Z])|\n")
@@ -25,14 +28,17 @@ class Captioner(Protocol):
 class TransformersCaptioner:
     """A model with a chat template is asked for a caption. Any other gets the image alone."""
 
-    def __init__(self, settings: CaptionerSettings, device: torch.device) -> None:
+    def __init__(
+        self, settings: CaptionerSettings, device: torch.device, speed: SpeedSettings | None = None
+    ) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
         with loading("captioner.model", settings.model) as location:
             self._processor = AutoProcessor.from_pretrained(location, trust_remote_code=False)
             self._model = AutoModelForImageTextToText.from_pretrained(
                 location, dtype=torch.float32, trust_remote_code=False
-            ).to(device)
+            )
+            self._model.to(device, _precision(self._model, device, speed or SpeedSettings()))
         if hasattr(self._processor.image_processor, "do_image_splitting"):
             self._processor.image_processor.do_image_splitting = False  # or up to 17 tiles each
         self._max_tokens = settings.max_tokens
@@ -69,11 +75,20 @@ class TransformersCaptioner:
 
     def _generate(self, inputs: Any) -> torch.Tensor:
         return self._model.generate(
-            **inputs.to(self._model.device), max_new_tokens=self._max_tokens, do_sample=False
+            **inputs.to(self._model.device, self._model.dtype),
+            max_new_tokens=self._max_tokens,
+            do_sample=False,
         )
 
     def _decode(self, tokens: torch.Tensor) -> list[str]:
         return self._processor.batch_decode(tokens, skip_special_tokens=True)
+
+
+def _precision(model: Any, device: torch.device, speed: SpeedSettings) -> torch.dtype:
+    if speed.precision != "auto":
+        return getattr(torch, speed.precision)
+    pays = has_bfloat16(device) and model.num_parameters() >= SLOW_WEIGHTS
+    return torch.bfloat16 if pays else torch.float32
 
 
 def first_sentence(reply: str) -> str:

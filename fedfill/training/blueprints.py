@@ -188,6 +188,8 @@ def blueprint_of(settings: Settings, known: ClassMap) -> Blueprint:
     shared |= {"audio": settings.audio} if is_audio else of_images
     if model.trains != "all":
         shared["freezing"] = model.model_dump(include={"trains", "blocks", "lora_rank"})
+        if settings.speed.precision != "auto":
+            shared["freezing"]["precision"] = settings.speed.precision
     if not model.is_encoder:
         if is_audio:
             return AudioBlueprint(**shared)

@@ -2,17 +2,22 @@
 
 import copy
 import math
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
 from fedfill.base.errors import InputError
+from fedfill.base.hardware import on_cores
+from fedfill.base.progress import track
 from fedfill.base.seeds import derive_seed
-from fedfill.data.feature_cache import cached_features, count_missing
+from fedfill.data.feature_cache import Features, cached_features, count_missing
 from fedfill.data.pixel_view import AnyPixels, Rows
 from fedfill.settings.schema import Settings
 from fedfill.settings.speed import SpeedSettings
@@ -20,12 +25,14 @@ from fedfill.training import acceleration
 from fedfill.training.blueprints import Blueprint
 from fedfill.training.calibration import Calibration
 from fedfill.training.freezing import Backbone, add_adapters, digest_of_backbone, freeze, head_name
+from fedfill.training.linear_layers import quicken
 from fedfill.training.networks import head_of
 from fedfill.training.objectives import THRESHOLDS, AnyOfLabels, Objective, OneOfClasses
 
 Weights = dict[str, torch.Tensor]
 
 EVALUATION_BATCH = 64
+BACKBONE_BATCH = 8  # for each core, in whose cache it fits
 TINY_IMAGE = 32 * 32  # pixels
 
 
@@ -149,14 +156,13 @@ class Classifier:
 
     def features(self, pixels: AnyPixels) -> torch.Tensor:
         """Exactly what the head receives in evaluation mode."""
-        # A copy, as other threads must not meet its hook.
-        own = cache(lambda: self.with_weights(self.network.state_dict()))
-        if not (key := self._cache_key()):
-            return own()._embed(pixels)
         width = head_of(self.network).in_features
-        return torch.from_numpy(
-            cached_features(key, pixels, width, lambda p: own()._embed(p).numpy())
-        )
+        if key := self._cache_key():
+            return torch.from_numpy(
+                cached_features(key, pixels, width, partial(self._embedded, pixels))
+            )
+        batches = self._embedded(pixels, np.arange(len(pixels)))
+        return torch.cat([torch.empty(0, width), *map(torch.from_numpy, batches)])
 
     def unembedded(self, pixels: AnyPixels) -> int:
         """How many of them `features` would have to compute."""
@@ -168,13 +174,27 @@ class Classifier:
         plan = self.blueprint.freezing
         assert plan
         of_the_head = {"classes", "multi_label", "freezing"}
-        return plan.digest + self.blueprint.model_dump_json(exclude=of_the_head)
+        precision = "" if plan.precision == "float32" else plan.precision
+        return plan.digest + precision + self.blueprint.model_dump_json(exclude=of_the_head)
 
-    def _embed(self, pixels: AnyPixels) -> torch.Tensor:
-        head, received = head_of(self.network), []
-        with head.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0].cpu())):
-            self._logits(pixels)
-        return torch.cat(received) if received else torch.empty(0, head.in_features)
+    def _embedded(self, pixels: AnyPixels, rows: Rows) -> Iterator[Features]:
+        """In batches. On a CPU, neither they nor the cores change a backbone's features."""
+        own = self.with_weights(self.network.state_dict())  # others must not meet its hook
+        head, received = head_of(own.network), threading.local()
+        head.register_forward_pre_hook(lambda _, inputs: setattr(received, "features", inputs[0]))
+
+        def embed(batch: AnyPixels) -> Features:
+            own._logits(batch)
+            return received.features.cpu().numpy()
+
+        size, on_cpu = evaluation_batch(pixels), self.device.type == "cpu"
+        if plan := self.blueprint.freezing:
+            quicken(own.network, head, getattr(torch, plan.precision))
+            size = BACKBONE_BATCH if on_cpu else size
+        starts = range(0, len(rows), size)
+        batches = (on_cores if on_cpu else map)(embed, (pixels[rows[i : i + size]] for i in starts))
+        is_long = plan and len(rows) > EVALUATION_BATCH
+        yield from track(batches, f"Embedding {len(rows):,}", len(starts)) if is_long else batches
 
     def parameter_names(self) -> list[str]:
         return [name for name, _ in self.network.named_parameters()]
@@ -197,7 +217,7 @@ class Classifier:
 
     def logits(self, pixels: AnyPixels) -> torch.Tensor:
         """In evaluation mode, on the CPU, and calibrated if the model is."""
-        if self._cache_key():
+        if self.backbone:
             return functional.linear(self.features(pixels), **self.linear_head()) / self.temperature
         return self._logits(pixels) / self.temperature
 

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import dropwhile
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +22,8 @@ from fedfill.training.objectives import THRESHOLDS
 LORA_INPUT, LORA_OUTPUT = ".lora_A.", ".lora_B."  # in peft's names
 POSITIONS = ("position_embeddings", "pos_embed")
 
+Precision = Literal["float32", "bfloat16"]
+
 
 class Freezing(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -29,6 +31,7 @@ class Freezing(BaseModel):
     trains: Part
     blocks: Annotated[int, Field(ge=1)]
     lora_rank: Annotated[int, Field(ge=1, le=256)]
+    precision: Precision = Field("float32", exclude_if=lambda name: name == "float32")
     digest: str = ""  # of the published weights, which each site must find the same
 
 

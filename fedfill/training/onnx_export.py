@@ -63,7 +63,9 @@ def to_onnx(classifier: Classifier) -> bytes:
     program.model.graph.outputs[0].doc_string = f"The probability of each of {classes}"
     content = program.model_proto.SerializeToString()
     (scores,) = onnxruntime.InferenceSession(content).run(None, {INPUT: pixels})
-    expected = classifier.objective.probabilities(classifier.logits(pixels))
+    with torch.no_grad():  # in float32, as the file is, whatever a backbone embeds in
+        outputs = classifier.forward(pixels).cpu() / classifier.temperature
+    expected = classifier.objective.probabilities(outputs)
     if not np.allclose(scores, expected, atol=TOLERANCE):
         raise InputError(
             f"As ONNX, {blueprint.architecture} gives other scores. Nothing was written."

@@ -14,7 +14,7 @@ from fedfill.base.progress import track
 from fedfill.data.disk_cache import cache_in
 from fedfill.data.entry import Entry, UnreadableError
 from fedfill.data.sources import list_entries
-from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.image.decoding import glance
 from fedfill.modalities.registry import IMAGE
 from fedfill.report.thumbnails import thumbnail
 from fedfill.settings.data import DataSettings
@@ -45,12 +45,14 @@ def preview(data: str, policy: Policy, count: int, home: Path) -> list[Previewed
             _across_classes(list_entries(data, IMAGE, rules))[:count],
             choose_device(policy.device),
         )
-    captioner = TransformersCaptioner(CaptionerSettings(model=captioner_of(policy)), device)
+    captioner = TransformersCaptioner(
+        CaptionerSettings(model=captioner_of(policy)), device, policy.speed
+    )
     caption_filter, captions = CaptionFilter(policy.captions, device), []
     entries = [entry for entry in entries if _readable(entry, policy.skip_unreadable)]
     for start in track(range(0, len(entries), BATCH_SIZE), "Captioning"):
         batch = entries[start : start + BATCH_SIZE]
-        captions += captioner.caption([decode(entry.content) for entry in batch])
+        captions += captioner.caption([glance(entry.content) for entry in batch])
     return [
         Previewed(e, text, caption_filter.objection(text))
         for e, text in zip(entries, captions, strict=True)
@@ -61,7 +63,7 @@ def write_page(rows: list[Previewed], model: str, home: Path) -> Path:
     pages = Environment(
         loader=PackageLoader("fedfill.apps.site"), autoescape=True, undefined=StrictUndefined
     )
-    cards = [(row, thumbnail(decode(row.entry.content))) for row in rows]
+    cards = [(row, thumbnail(glance(row.entry.content))) for row in rows]
     page = pages.get_template(PREVIEW_FILE).render(cards=cards, model=model)
     Store(home).write(PREVIEW_FILE, page.encode())
     return home / PREVIEW_FILE
@@ -80,7 +82,7 @@ def _across_classes(entries: list[Entry]) -> list[Entry]:
 
 def _readable(entry: Entry, skip_unreadable: bool) -> bool:
     try:
-        return bool(decode(entry.content))
+        return bool(glance(entry.content))
     except UnreadableError as error:
         if skip_unreadable:
             return False

@@ -43,7 +43,7 @@ def _own(config: RunConfig, policy: Policy, source: str) -> Layer:
         "prompts.attempts": config.attempts,
     }
     endpoint = writer.model_dump(include=set(PromptSettings.model_fields) - {"model"})
-    own: Layer = {"prompts": endpoint}
+    own: Layer = {"prompts": endpoint, "speed": policy.speed.model_dump()}
     if config.settings.get("data.multi_label"):  # such a run has none, and the default is one
         own["generator"] = {"model": None}
     return reduce(merge, (nested(k, v) for k, v in names.items() if v), own)

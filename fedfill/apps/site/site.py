@@ -100,6 +100,8 @@ class Site:
             update={"privacy": self._policy.privacy.applied_to(asked.privacy)}
         )
         _require_same_labels(settings, self._policy)
+        most = self._policy.threads or ALL_THREADS
+        use_threads(min(client_threads(settings), most), min(settings.threads or most, most))
         operations = table.declared(method_of(asked).operations(), config.secure)
         declined = consent.declined_replies(operations.values(), self._policy, config, settings)
         if call.operation == JOIN:
@@ -116,7 +118,6 @@ class Site:
         client = self._client(config, settings, call)
         self._uses.note(client, call.run)
         self._log.answering(call, op)
-        use_threads(min(client_threads(settings), self._policy.threads or ALL_THREADS))
         with cache_in(self._home / CACHE_FOLDER):
             reply: Message = op.answer(client, _read(op.request, message)).to_message()
         self._last = (call, reply) if issubclass(op.reply, Response) else None

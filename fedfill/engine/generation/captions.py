@@ -13,7 +13,7 @@ from fedfill.engine.generation import private_styles
 from fedfill.engine.generation.styles import public_styles
 from fedfill.engine.payload import Empty, Payload
 from fedfill.engine.round import Round
-from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.image.decoding import glance
 from fedfill.runs.records import Guarantee
 from fedfill.synthesis.prompts.writing import Caption
 
@@ -40,7 +40,7 @@ def captioning(name: str, choose: Chooser) -> ClientOp[Empty, Summary]:
             return _private_summary(client, epsilon)
         if not len(real := client.countable()):
             return Summary(captions=[])
-        images = [decode(real.entries[row].content) for row in choose(client, real)]
+        images = [glance(real.entries[row].content) for row in choose(client, real)]
         # Sorted, because the order of the classes would give their labels away.
         captions = sorted(filter(None, client.backends.captioner.caption(images)))
         return Summary(captions=[text[:MAX_CAPTION_CHARACTERS] for text in captions])

@@ -14,7 +14,7 @@ import numpy as np
 
 from fedfill.base.progress import track
 from fedfill.data.entry import Entry
-from fedfill.modalities.image.decoding import decode
+from fedfill.modalities.image.decoding import glance
 from fedfill.runs.privacy.budget import Expense, PrivacyBudget, Release
 from fedfill.runs.privacy.noise import opendp
 from fedfill.synthesis.scorer import BATCH_SIZE, ClipScorer
@@ -57,7 +57,7 @@ def votes(scorer: ClipScorer, styles: Sequence[str], entries: Sequence[Entry]) -
     with _voting:
         texts = scorer.texts(styles)
         for start in track(range(0, len(entries), BATCH_SIZE), "Sorting images into styles"):
-            images = [decode(entry.content) for entry in entries[start : start + BATCH_SIZE]]
+            images = [glance(entry.content) for entry in entries[start : start + BATCH_SIZE]]
             np.add.at(counts, (scorer.images(images) @ texts.T).argmax(1), 1)
     return counts.tolist()
 

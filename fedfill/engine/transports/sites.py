@@ -193,7 +193,7 @@ class Sites:
         delivered, stale = deliveries.delivered(self._run), {}
         for name, enrolment in enrolments.items():
             held = enrolment.received
-            due = {number: [] for number in held} | delivered.get(name, {})
+            due = {**{number: [] for number in held}, **delivered.get(name, {})}
             stale[name] = {n: ks for n, ks in due.items() if [k.id for k in ks] != held.get(n, [])}
         return self._deliver(stale)
 

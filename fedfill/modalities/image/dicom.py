@@ -3,7 +3,6 @@
 import hashlib
 import io
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from fedfill.base.errors import InputError
+from fedfill.base.threads import without_warnings
 from fedfill.data.entry import UnreadableError, patient_key
 
 SUFFIXES = {".dcm", ".dicom", ".ima"}
@@ -54,7 +54,7 @@ def _reading(content: bytes, **options: Any) -> Iterator[Any]:
     except ImportError:
         raise InputError("DICOM files need pydicom: pip install pydicom") from None
     try:
-        with warnings.catch_warnings(action="ignore"):  # they quote tags
+        with without_warnings():  # they quote tags
             scan = pydicom.dcmread(io.BytesIO(content), force=True, **options)
             if "TransferSyntaxUID" not in scan.file_meta:
                 is_implicit = scan.original_encoding[0]

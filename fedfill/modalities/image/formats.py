@@ -2,12 +2,12 @@
 
 import io
 import re
-import warnings
 from functools import cache
 
 from PIL import Image
 
 from fedfill.base.errors import InputError
+from fedfill.base.threads import without_warnings
 from fedfill.modalities.image import dicom
 
 NAMES = "JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF, HEIC, JPEG 2000, PGM, TGA or DICOM"
@@ -29,7 +29,7 @@ def begins_an_image(start: bytes) -> bool:
 def opened(content: bytes) -> Image.Image:
     """Only its header has been read."""
     formats = [_heif()] if HEIC.match(content) else PILLOWS
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with without_warnings():  # of sizes that have a limit of ours
         return Image.open(io.BytesIO(content), formats=formats)
 
 

@@ -33,8 +33,8 @@ class Images:
         return self.size, self.size, 3
 
     def read(self, content: Content) -> tuple[Pixels, str]:
-        image = decoding.decode(content, self.pixel_range, may_guess=False)
-        return decoding.to_pixels(image, self.size, self.bicubic), digest_of(image.tobytes())
+        whole = decoding.whole_pixels(content, self.pixel_range)
+        return decoding.to_square(whole, self.size, self.bicubic), digest_of(whole.data)
 
     def augmenter(self, settings: Augmentation, random: np.random.Generator) -> Augment:
         from fedfill.modalities.image.augmentation import Augmenter
