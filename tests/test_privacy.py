@@ -88,7 +88,7 @@ def test_the_noise_has_its_stated_size_even_in_an_empty_batch_and_never_repeats(
 def test_check_states_the_noise_on_gradients_and_warns_of_small_clients(fedfill, small):
     presets = [f"--preset={name}" for name in ("demo", "tuned", "private")]
     status, output, warnings = fedfill("check", *presets, *as_options(small))
-    assert (status, "95% on DP-SGD" in output) == (0, True)
+    assert (status, "90% on DP-SGD, 5% on calibration" in output) == (0, True)
     assert "Too few patients to learn anything" in warnings
 
 
