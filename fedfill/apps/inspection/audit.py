@@ -15,6 +15,7 @@ from fedfill.base.errors import InputError
 from fedfill.base.hardware import choose_device
 from fedfill.base.own_code import MODEL_CODE_VARIABLE
 from fedfill.base.progress import track
+from fedfill.data import likeness
 from fedfill.data.decoding import decode_entries
 from fedfill.data.pixel_view import Pixels
 from fedfill.data.sources import list_entries
@@ -51,7 +52,7 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
     real_vectors = None if real is None else _real_vectors(catalog, real, embeddings)
     vectors = embeddings.of(frame)
     sketches, model_labels = _look(catalog, frame)
-    originals = measures.originals(sketches)
+    originals = likeness.originals(sketches)
     repeats = originals != np.arange(len(frame))
     # The global model learns most wrong labels by heart, so the neighbours get a say too.
     isolated = measures.isolated(vectors, frame["label"].factorize()[0])
@@ -61,7 +62,7 @@ def audit(catalog: Catalog, number: int | None, embeddings: Embeddings, real: st
         clip_label=_zero_shot(catalog, embeddings, vectors),
         model_label=model_labels,
         duplicate_of=frame["id"].take(originals).reset_index(drop=True).where(repeats),
-        blank=measures.blank(sketches),
+        blank=likeness.blank(sketches),
         near_duplicate=repeats,
         clip_disagrees=lambda rows: rows["clip_label"] != rows["label"],
         model_disagrees=lambda rows: (
@@ -97,7 +98,7 @@ def _look(catalog: Catalog, frame: pd.DataFrame) -> tuple[Pixels, list[str]]:
     model, sketches, labels = _global_model(catalog.folder), [], []
     for chunk in track(chunks(frame), "Classifying"):
         samples = catalog.samples(chunk)
-        sketches += [to_pixels(sample.picture, measures.SKETCH_SIZE) for sample in samples]
+        sketches += [to_pixels(sample.picture, likeness.SKETCH_SIZE) for sample in samples]
         pixels = np.stack([model.blueprint.medium.read(sample.content)[0] for sample in samples])
         answers = model.objective.predict(model.logits(pixels))
         labels += ["" if each == NO_ANSWER else model.blueprint.classes[each] for each in answers]

@@ -6,46 +6,16 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from fedfill.base.progress import track
-from fedfill.data.pixel_view import Pixels
+from fedfill.data.likeness import neighbours
 
-SKETCH_SIZE = 16  # pictures are compared at this size, which forgives resizing and compression
-BLANK_RANGE = 12  # of 255, between a sketch's darkest and lightest value in any channel
-NEAR_SHARE = 0.12  # of the pictures' contrast, by which near-duplicates may differ
 NEIGHBOURS = 5
-BLOCK = 1000
 
 Vectors = NDArray[np.float32]
 
 
-def blank(sketches: Pixels) -> NDArray[np.bool_]:
-    return np.ptp(sketches, axis=(1, 2)).max(axis=1) < BLANK_RANGE
-
-
-def originals(sketches: Pixels) -> NDArray[np.int64]:
-    """For each picture, the row of the first that looks the same. Often that is its own."""
-    values = sketches.astype(np.float32) / 255 - 0.5
-    allowed = NEAR_SHARE**2 * values.var(axis=(1, 2)).mean(axis=1) * values[0].size + 0.01
-    flat = values.reshape(len(values), -1)
-    squares = np.square(flat).sum(axis=1)
-    first = np.arange(len(flat))
-    for start in track(range(0, len(flat), BLOCK), "Comparing pictures"):
-        rows, earlier = slice(start, start + BLOCK), slice(start + BLOCK)
-        distances = squares[rows, None] + squares[earlier] - 2 * flat[rows] @ flat[earlier].T
-        first[rows] = (distances <= np.minimum(allowed[rows, None], allowed[earlier])).argmax(1)
-    for row, match in enumerate(first):
-        first[row] = first[match]  # a copy of a copy
-    return first
-
-
 def isolated(vectors: Vectors, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Whether at most one of a picture's nearest neighbours shares its label."""
-    count, alike = min(NEIGHBOURS + 1, len(vectors)), []  # each is among its own nearest
-    for start in track(range(0, len(vectors), BLOCK), "Finding neighbours"):
-        rows = slice(start, start + BLOCK)
-        nearest = np.argpartition(vectors[rows] @ vectors.T, -count)[:, -count:]
-        alike.append((labels[nearest] == labels[rows, None]).sum(axis=1) - 1)
-    return np.concatenate(alike) <= 1
+    return (labels[neighbours(vectors, NEIGHBOURS)] == labels[:, None]).sum(axis=1) <= 1
 
 
 def duplication(held: Mapping[str, Collection[int]]) -> tuple[float | None, float | None]:
