@@ -1,6 +1,7 @@
 """The `fedfill pool` commands that look at a pool."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,7 @@ Picture = Annotated[Path | None, Option(metavar="FILE", help="Save it here, as P
 OfClass = Annotated[str | None, Option("--class", metavar="NAME", help="Of this class.")]
 OfClient = Annotated[str | None, Option(metavar="NAME", help="That this client trains on.")]
 WithFlag = Annotated[str | None, Option(metavar="NAME", help="In use, and with this audit flag.")]
+Port = Annotated[int, Option(min=0, max=65535, help="On loopback. 0 takes a free one.")]
 
 TABLE_ROWS = 100
 VERSION = re.compile(r"(?:(?P<run>.+)@)?(?:round-)?(?P<round>\d+)")
@@ -149,15 +151,17 @@ def audit(
     say("To see the flagged images: fedfill pool list RUN --flag wrong_label")
 
 
-def browse(
-    run: RunDir,
-    port: Annotated[int, Option(min=0, max=65535, help="On loopback. 0 takes a free one.")] = 0,
-    scorer: Scorer = None,
-) -> None:
+def browse(run: RunDir, port: Port = 0, scorer: Scorer = None) -> None:
     """Serve the pool browser on this machine, until Ctrl-C."""
-    from fedfill.apps.browser.server import serve
+    from fedfill.apps.browser.pool.library import Library
+    from fedfill.apps.browser.pool.page import PoolPage
+    from fedfill.apps.browser.server import listen, serve
 
-    serve(run, port, scorer, announce=lambda url: print(f"Open {url}", flush=True))
+    serve(partial(PoolPage, Library(run, scorer)), listen(port), announce)
+
+
+def announce(address: str) -> None:
+    print(f"Open {address}", flush=True)
 
 
 def _save(out: Path, content: bytes) -> None:

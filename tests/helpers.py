@@ -76,10 +76,10 @@ def write_folders(root, entries, domains=False, suffix=".png"):
 
 
 @contextmanager
-def browsing(run):
-    """Serve the pool browser, and give its address."""
+def browsing(*arguments, command=("fedfill", "pool", "browse")):
+    """Serve the browser, and give its address."""
     as_a_user = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
-    command = ["fedfill", "pool", "browse", run]
+    command = [*command, *arguments]
     with subprocess.Popen(command, env=as_a_user, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[-1]
@@ -97,7 +97,8 @@ def page_at(address):
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(address)
         yield page
-        assert [url for url in requests if not url.startswith((page.url, "data:"))] == []
+        own = address.partition("?")[0]
+        assert [url for url in requests if not url.startswith((own, "data:"))] == []
         assert errors == []
 
 

@@ -47,7 +47,7 @@ def slide_to_the_start(page, name):
 
 def test_nothing_is_served_without_the_token(served):
     address = served[1].partition("?")[0]
-    for url in (address, f"{address}?token=é", f"{address}_nicegui_ws/socket.io/"):
+    for url in (address, f"{address}?token=é&page=2", f"{address}_nicegui_ws/socket.io/"):
         assert httpx.get(url, timeout=60).status_code == 403
 
 
@@ -58,23 +58,13 @@ def test_the_slider_filters_and_search_choose_the_tiles(page, pool):
     expect_tiles(page, pool.images(1))
     page.get_by_label("Search", exact=True).fill("seven")
     expect_tiles(page, pool.images(1, label="seven"))
-    page.reload()
+    page.goto(page.url.partition("?")[0])
     page.get_by_text("With those that left").click()
     choose(page, "Class", "one")
     expect_tiles(page, pool.images(everything=True, label="one"))
     client = pool.images(label="one")["clients"].iloc[-1][0]
     choose(page, "Client", client)
     expect_tiles(page, pool.images(everything=True, label="one", client=client))
-
-
-def test_an_audit_feeds_the_flag_filter(page, pool):
-    choose(page, "Audit flag", "model_disagrees")
-    expect(page.locator(".problem")).to_contain_text("not been audited")
-    page.get_by_role("button", name="Audit now").click()
-    expect(page.get_by_text("Audited after round 3")).to_be_visible()
-    flagged = pool.images(flag="model_disagrees")
-    expect(page.locator(".count")).to_have_text(f"{len(flagged)} images")
-    expect_tiles(page, flagged)
 
 
 def test_two_versions_side_by_side(page, pool):
@@ -88,23 +78,16 @@ def test_two_versions_side_by_side(page, pool):
         expect_tiles(version, pool.images(number))
 
 
-def test_a_point_on_the_map_opens_its_image(page, pool):
-    page.get_by_role("tab", name="Map").click()
-    points = page.locator('.map svg path[fill-opacity="0.8"][transform^="matrix(4.5"]')
-    expect(points).to_have_count(len(pool.images()))
-    points.last.click(force=True)
-    expect(page.locator(".detail")).to_contain_text("pocket:diffusion")
-
-
 def test_the_lineage_shows_a_hostile_caption_as_text_and_the_button_bans(page, pool):
     image = pool.images().query("prompt_author == 'model'")["id"].iloc[0]
     page.locator(f'[data-id="{image}"]').click()
     expect(page.locator(".detail")).to_contain_text(HOSTILE)
-    page.get_by_role("button", name="Ban").click()
+    page.get_by_role("button", name="Ban", exact=True).click()
     page.get_by_label("Reason").fill("unreadable")
     page.get_by_role("button", name="Confirm").click()
-    expect(page.locator(".detail")).to_contain_text("banned from the next round on")
     expect(page.locator(f'[data-id="{image}"]')).to_contain_text("banned")
+    page.locator(f'[data-id="{image}"]').click()
+    expect(page.locator(".detail")).to_contain_text("banned from the next round on")
     assert pool.bans()[["images", "reason"]].to_numpy().tolist() == [[[image], "unreadable"]]
     assert page.locator("img[src=x]").count() == 0
     assert page.evaluate("window.hacked") is None

@@ -1,1 +1,1 @@
-"""The pool browser, on NiceGUI. Users' text only ever goes into elements that show plain text."""
+"""The browser, on NiceGUI. Users' text only ever goes into elements that show plain text."""

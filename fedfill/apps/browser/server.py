@@ -11,8 +11,6 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedfill.apps.browser.library import Library
-from fedfill.apps.browser.page import Page
 from fedfill.base.errors import InputError
 
 
@@ -28,34 +26,34 @@ class TokenGate:
 
     def _choose(self, request: HTTPConnection) -> ASGIApp:
         if self._is_token(request.query_params.get("token", "")):
-            welcome: Response = RedirectResponse("/")
+            welcome: Response = RedirectResponse(str(request.url.remove_query_params("token")))
             welcome.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
             return welcome
         if self._is_token(request.cookies.get(self._cookie, "")):
             return self._app
-        return PlainTextResponse("Open the address that `fedfill pool browse` printed.", 403)
+        return PlainTextResponse("Open the address that the command printed.", 403)
 
     def _is_token(self, text: str) -> bool:
         return secrets.compare_digest(text.encode(), self._token.encode())
 
 
-def serve(run: str, port: int, scorer: str | None, announce: Callable[[str], None]) -> None:
-    library = Library(run, scorer)
-    library.catalog().folder.require_round(1)
-    library.catalog().images()  # a damaged file is named here, not in a blank page
+def listen(port: int) -> socket.socket:
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise InputError(f"Cannot listen on port {port}: {error.strerror}.") from None
+
+
+def serve(
+    build: Callable[[], object], listener: socket.socket, announce: Callable[[str], None]
+) -> None:
     port, token = listener.getsockname()[1], secrets.token_urlsafe()
 
     def page() -> None:
-        Page(library)
+        build()
 
     app = FastAPI(openapi_url=None)
     app.add_middleware(TokenGate, token=token, port=port)
-    ui.run_with(
-        app, root=page, title="fedfill pool", show_welcome_message=False, reconnect_timeout=30
-    )
+    ui.run_with(app, root=page, title="fedfill", show_welcome_message=False, reconnect_timeout=30)
     announce(f"http://127.0.0.1:{port}/?token={token}")
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

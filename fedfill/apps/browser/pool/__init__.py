@@ -1,0 +1,1 @@
+"""The browser's page for a pool, which only a whole install can show."""
