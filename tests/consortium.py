@@ -43,7 +43,7 @@ class Consortium(ExitStack):
     def __init__(self, s3, home):
         super().__init__()
         self._s3, self.home = s3, home
-        for folder in (EXCHANGE, QUEUE):
+        for folder in (EXCHANGE, QUEUE) if s3 else ():
             Store(f"s3://{folder}").remove("")
 
     def store(self, party, folder):
