@@ -40,7 +40,7 @@ class Trials(Payload):
     leads: Tensor  # by bin
 
     @classmethod
-    def zero(cls) -> Self:
+    def zero(cls) -> "Trials":
         return cls.model_construct(
             losses=torch.zeros(len(TEMPERATURES), dtype=torch.float64),
             sureness=torch.zeros(len(TEMPERATURES), 2, BINS, dtype=torch.int32),
@@ -48,7 +48,7 @@ class Trials(Payload):
         )
 
     @classmethod
-    def of(cls, objective: Objective, outputs: Tensor, labels: Labels) -> Self:
+    def of(cls, objective: Objective, outputs: Tensor, labels: Labels) -> "Trials":
         """It is empty if any output is not finite."""
         trials = cls.zero()
         if not len(outputs) or not outputs.isfinite().all():
