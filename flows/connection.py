@@ -31,8 +31,11 @@ logger = logging.getLogger("fedfill")
 
 
 @contextmanager
-def prefect_server(needed: bool = False) -> Iterator[None]:
-    """Point Prefect at a server. A temporary one starts in the background; see `await_server`."""
+def prefect_server(needed: bool = False, temporary: bool = True) -> Iterator[bool]:
+    """Point Prefect at a server, and say whether there is one.
+
+    Where the user has none, a `temporary` one starts in the background; see `await_server`.
+    """
     for name, value in (QUIET | PATIENT).items():
         os.environ.setdefault(name, value)  # Prefect reads these when it is imported
     from prefect import settings
@@ -40,7 +43,7 @@ def prefect_server(needed: bool = False) -> Iterator[None]:
     configured, doubt = settings.get_current_settings().api.url, ""
     if configured and not (doubt := doubt_about(configured)):
         hosts.approach("The Prefect server", configured)
-        yield
+        yield True
         return
     if needed:
         raise InputError(
@@ -49,6 +52,9 @@ def prefect_server(needed: bool = False) -> Iterator[None]:
         )
     if doubt:
         logger.info(doubt)
+    if not temporary:
+        yield False
+        return
     # Other users of the machine can reach loopback.
     password = f"{TEMPORARY_USER}:{secrets.token_urlsafe()}"
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -69,7 +75,7 @@ def prefect_server(needed: bool = False) -> Iterator[None]:
     }
     with server, settings.temporary_settings(updates):
         try:
-            yield
+            yield True
         finally:
             from prefect.events.worker import EventsWorker
 

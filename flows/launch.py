@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from fedfill.apps.comparison.plan import Common, default_recipes, plan
 from fedfill.base.errors import InputError
+from fedfill.base.imports import imported
 from fedfill.settings import Settings, resolve
 from fedfill.settings.layers import DEFAULT_FILE, warn_of_unread
 from flows.connection import await_server, prefect_server
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fedfill.report.results import Result
 
 SEEDS = (0, 1, 2)
+HEAVY = ("fedfill.engine.admission", "flows.loop")
 
 logger = logging.getLogger("fedfill")
 
@@ -37,14 +39,21 @@ def settings_of(presets: Sequence[str], file: Path | None, assignments: Sequence
 
 def launch_run(settings: Settings, out: str, set_aside: bool, fork: "Fork | None") -> "Result":
     logger.info("Loading data and models for %s.", out)
-    with prefect_server():
+    shows = bool(settings.subflows or settings.tasks is True or settings.dask.address)
+    with prefect_server(temporary=shows) as has_server, imported(*HEAVY):
         from fedfill.engine.admission import open_run
         from fedfill.report.results import Result
-        from flows.run import execute
+        from flows.loop import Loop, publish
 
         with open_run(settings, out, set_aside, fork) as opened:
-            await_server()
-            execute(opened)
+            if has_server:
+                from flows.run import execute
+
+                await_server()
+                execute(opened)
+            else:
+                Loop(opened).train()
+                publish(opened)
             return Result.read(opened.folder)
 
 

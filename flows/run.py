@@ -1,28 +1,19 @@
-"""The run flow, which holds the only loop over rounds."""
+"""The run flow."""
 
-import logging
 from typing import Any
 
 from prefect import State, flow, get_run_logger
 from prefect.exceptions import Pause
 from prefect.states import Cancelled
 
-from fedfill.apps.curation.sharing import push_as_set
-from fedfill.apps.tracking import tracked
 from fedfill.base.cancellation import CancelledRunError
+from fedfill.engine.graph import Scheduler
 from fedfill.engine.run import Run
-from fedfill.engine.stopping import reason_to_stop
-from fedfill.engine.summary import finish
-from fedfill.report.page import write_report
-from fedfill.report.progress_lines import headline, log_round, log_start
 from flows.artifacts import Artifacts
 from flows.cluster import spread
+from flows.loop import Loop, publish
 from flows.oversight import close_dead_runs, overseen, tagged
 from flows.rounds import handing, in_hand, round_flow, scheduler, task_runner
-
-STOPPING = "Stopping after round %d of %d. %s"
-
-logger = logging.getLogger("fedfill")
 
 
 @flow(name="fedfill run")
@@ -30,37 +21,37 @@ def run_flow(folder: str) -> State[None] | None:
     run = in_hand()
     try:
         with overseen(run), spread(run):
-            train(run)
+            ShownLoop(run).train()
     except CancelledRunError:
         return Cancelled(message="Finished rounds are kept. The same command resumes the run.")
-    write_report(run.folder)
-    push_as_set(run.folder, run.settings.history)
+    publish(run)
     return None
 
 
-def train(run: Run) -> None:
-    """Inside a flow, take an open run to its last round, and export its model."""
-    settings, folder, artifacts = run.settings, run.folder, Artifacts(run)
-    in_prefect = get_run_logger()
-    log_start(run)
-    subflow = round_flow.with_options(
-        name=f"{settings.method} round", task_runner=task_runner(settings)
-    )
-    with tracked(run) as track:
-        while (number := folder.rounds_done() + 1) <= run.last_round:
-            if reason := reason_to_stop(run):
-                for log in (logger, in_prefect):
-                    log.info(STOPPING, number - 1, run.last_round, reason)
-                break
-            artifacts.refresh()
-            track()
-            with handing(run):
-                (subflow if settings.subflows else subflow.fn)(folder.url, number)
-            run.cancellation.check()
-            log_round(run, manifest := folder.manifest(number))
-            in_prefect.info(headline(run, manifest))
-        finish(run, scheduler(run))
-    artifacts.refresh(final=True)
+class ShownLoop(Loop):
+    """Inside a flow, with a subflow for each round, tasks, artifacts and a log."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._artifacts, settings = Artifacts(run), run.settings
+        name = f"{settings.method} round"
+        subflow = round_flow.with_options(name=name, task_runner=task_runner(settings))
+        self._round = subflow if settings.subflows else subflow.fn
+
+    def train(self) -> None:
+        super().train()
+        self._artifacts.refresh(final=True)
+
+    def play(self, number: int) -> None:
+        self._artifacts.refresh()
+        with handing(self.run):
+            self._round(self.run.folder.url, number)
+
+    def scheduler(self) -> Scheduler:
+        return scheduler(self.run)
+
+    def tell(self, line: str) -> None:
+        get_run_logger().info(line)
 
 
 def execute(run: Run) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from flows.cluster import spread
 from flows.forms import Choices, in_the_forms_words
 from flows.oversight import overseen, tagged
 from flows.rounds import scheduler, task_runner
-from flows.run import train
+from flows.run import ShownLoop
 
 logger = logging.getLogger("fedfill")
 
@@ -117,7 +117,7 @@ def _served() -> Served:
 def _train_and_judge(run: Run, stint: Stint) -> State[None]:
     try:
         with overseen(run), spread(run):
-            train(run)
+            ShownLoop(run).train()
             verdict = promotion.judge(run, stint, scheduler(run))
     except CancelledRunError:
         promotion.abandon(run.folder, stint, standing.CANCELLED)

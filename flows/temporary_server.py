@@ -12,6 +12,8 @@ import tempfile
 import threading
 from pathlib import Path
 
+from fedfill.base.imports import imported
+
 # Nobody looks at this server's history, so it need not spend CPU on keeping one.
 IDLE_SERVICES = ("EVENT_PERSISTER", "TASK_RUN_RECORDER", "TRIGGERS")
 
@@ -27,11 +29,12 @@ def serve(listener: socket.socket) -> None:
     }
     threading.Thread(target=_end_with_parent, args=(home,), daemon=True).start()
 
-    import uvicorn
-    from prefect.server.api.server import create_app
+    with imported("prefect.server.api.server"):
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=True, final=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
+        app = create_app(ephemeral=True, final=True)
+        uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
 
 
 def _end_with_parent(home: Path) -> None:

@@ -137,6 +137,7 @@ def test_a_profiles_server_and_a_proxy_get_nothing(small, endpoint, tmp_path):
     )
     variables |= {"PREFECT_HOME": str(tmp_path), "NO_PROXY": "", "no_proxy": ""}
     options = "--preset", "demo", "--preset", "fedavg", *as_options([*small, "rounds=1"])
+    options += "--set", "subflows=true"
     done = command("run", *options, "--out", tmp_path / "run", **variables)
     assert (done.returncode, endpoint.log) == (0, []), done.stderr
     assert "FEDFILL_TRUSTED_HOSTS=cloud.invalid" in done.stderr

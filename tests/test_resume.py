@@ -29,7 +29,7 @@ def test_a_killed_command_resumes_to_the_same_bytes_and_leaves_no_server(
     tmp_path, small, flick_run
 ):
     out = tmp_path / "run"
-    options = as_options([*small, *LIKE_FLICK_RUN])
+    options = as_options([*small, *LIKE_FLICK_RUN, "subflows=true"])
     command = ["fedfill", "run", "--preset", "demo", *options, "--out", out]
     no_server = {key: value for key, value in os.environ.items() if key != "PREFECT_API_URL"}
     with subprocess.Popen(command, env=no_server, stderr=subprocess.DEVNULL) as process:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from fedfill.base import hardware
 from fedfill.data.classes import ClassMap
@@ -23,6 +24,7 @@ from fedfill.synthesis.generators.several import Several
 from fedfill.training import acceleration, by_hand, local
 from fedfill.training.loop import LossMeter
 from fedfill.training.winograd import winograd
+from flows.launch import launch_run
 from tests.helpers import untrained, weights_of
 
 CLASSES = ClassMap(names=("zero", "one", "seven"))
@@ -175,3 +177,13 @@ def test_help_and_settings_errors_load_no_heavy_library():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (2, "")
+
+
+def test_a_run_with_nothing_to_show_starts_no_server(train, small, tmp_path, monkeypatch):
+    train(tmp_path / "shown", "subflows=true", recipe="fedavg")
+    monkeypatch.setattr(subprocess, "Popen", None)
+    settings = resolve(["demo", "fedavg"], None, [*small, "history.enabled=false"])
+    with temporary_settings({PREFECT_API_URL: None}):
+        launch_run(settings, str(tmp_path / "alone"), set_aside=False, fork=None)
+    assert weights_of(tmp_path / "alone") == weights_of(tmp_path / "shown")
+    assert (tmp_path / "alone/report.html").exists()

@@ -75,8 +75,8 @@ def row(runner: str, trials: list[Trial], off_by: float) -> tuple[str, ...]:
     steady = [each.steady for each in trials]
     return (
         runner,
-        f"{median(each.start_up for each in trials):.0f}",
-        f"{median(steady):.2f} ({min(steady):.2f} to {max(steady):.2f})",
+        f"{median(each.start_up for each in trials):.1f}",
+        f"{median(steady):.3f} ({min(steady):.3f} to {max(steady):.3f})",
         f"{median(each.peak for each in trials) / 2**20:,.0f}",
         f"{trials[0].accuracy:.1%}",
         f"{off_by:.2%}",

@@ -1,7 +1,6 @@
 """The three workloads as fedfill's settings, and written out for the other runners to repeat."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +20,7 @@ PACS = ("model.image_size=96", "training.epochs=1", "training.batch_size=32")
 WORKLOADS = {
     "A": ("cifar10", (*LEAN, "rounds=12")),
     "B": ("cifar10", (*LEAN, *TINY, "rounds=8")),
-    # Four clients of unequal size cannot keep two workers busy, so each gets all the cores.
-    "C": ("pacs", (*PACS, "rounds=3", "workers=1", f"threads={os.cpu_count()}")),
+    "C": ("pacs", (*PACS, "rounds=3")),
 }
 
 

@@ -43,7 +43,8 @@ def as_vector(tensors: Weights, names: Iterable[str]) -> torch.Tensor:
 def weighted_mean(updates: Iterable[tuple[Weights, float]]) -> Weights:
     """Average parameters and buffers as a running sum, holding one update at a time."""
     sums: list[tuple[list[str], torch.Tensor]] = []
-    total, first = 0.0, {}
+    first: Weights = {}
+    total = 0.0
     for weights, count in updates:
         if not first:
             first = weights
@@ -54,7 +55,7 @@ def weighted_mean(updates: Iterable[tuple[Weights, float]]) -> Weights:
         total += count
         for names, summed in sums:
             summed.add_(as_vector(weights, names), alpha=count)
-    means = {}
+    means: Weights = {}
     for names, summed in sums:
         parts = summed.div_(total).split([first[name].numel() for name in names])
         means |= {n: _cast(part, first[n]) for n, part in zip(names, parts, strict=True)}

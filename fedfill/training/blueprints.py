@@ -80,9 +80,9 @@ class OfImages(Blueprint):
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
         if len({*self.mean}) == len({*self.std}) == 1:  # much quicker with channels last
-            return (images - self.mean[0]) / self.std[0]
+            return (images - self.mean[0]).div_(self.std[0])
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
-        return (images - mean) / std
+        return (images - mean).div_(std)
 
 
 class ImageBlueprint(OfImages):

@@ -25,7 +25,7 @@ class Screen(ABC):
         self.drawer = drawer.classes("gap-2")
         self._allow("tab", tabs)
         with ui.row().classes("w-full items-center justify-between sticky top-0 z-10 bg-white"):
-            with self._steering("tab", ui.tabs(value=self.view.tab)):
+            with self._steering("tab", ui.tabs(value=self.view.tab)):  # type: ignore[arg-type]
                 for tab in tabs:
                     ui.tab(tab)
             self.selection = Selection()

@@ -9,7 +9,8 @@ from fedfill.base.own_code import MODEL_CODE_VARIABLE
 from fedfill.runs.run_folder import RUN_FILE, RunFolder
 from fedfill.settings import Settings, resolve
 from fedfill.settings.files import flatten
-from fedfill.settings.layers import DEFAULT_FILE, read_assignment
+from fedfill.settings.layers import DEFAULT_FILE
+from fedfill.settings.typed import read_assignment
 from fedfill.settings.whole import covers, value_of
 
 USUAL_PRESETS = ("images", "frozen")

@@ -48,27 +48,34 @@ def train_stacked(
     models, names = _by_client(stack), classifier.parameter_names()
     parameters = ((name, stack[name].detach().requires_grad_()) for name in names)
     descent = Descent(parameters, training.model_copy(update={"clip_norm": None}), number, {})
-    offsets = [logit_offsets(classifier, each.labels, tuning).to(device) for each in shares]
+    offsets = torch.stack([logit_offsets(classifier, e.labels, tuning) for e in shares]).to(device)
     orders = [np.random.default_rng(each.seed) for each in shares]
     changes = (np.random.default_rng(derive_seed(each.seed, "augment")) for each in shares)
     augmenters = [blueprint.medium.augmenter(training.augmentation, random) for random in changes]
     batch_statistics = min(size, training.batch_size) > 1 and not norm_is_frozen(training, number)
 
     def step(batches: Sequence[Rows]) -> None:
-        found, losses = [], []
-        for own in zip(shares, models, offsets, augmenters, batches, strict=True):
-            share, model, offset, augment, rows = own
-            images = blueprint.normalise(augment(classifier.images(share.pixels, rows)))
-            of = partial(loss, losses, offset, torch.from_numpy(share.labels[rows]).to(device))
-            found.append(by_hand.gradients(model, images, of, batch_statistics))
-        meter.add(torch.stack(losses), len(batches[0]))
-        gradients = {name: _stacked([each[name] for each in found]) for name in names}
+        chosen, count = list(zip(shares, batches, strict=True)), len(batches[0])
+        plain = classifier.images(np.concatenate([each.pixels[rows] for each, rows in chosen]))
+        labels = np.concatenate([each.labels[rows] for each, rows in chosen])
+        passes = [
+            by_hand.convolve(model, blueprint.normalise(augment(images)), batch_statistics)
+            for model, augment, images in zip(models, augmenters, plain.split(count), strict=True)
+        ]
+        features = _stacked([each for each, _ in passes])
+        of_logits = partial(loss, torch.from_numpy(labels).to(device))
+        slopes, gradients = by_hand.through_the_head(stack, features.flatten(2), of_logits)
+        slopes = features.copy_(slopes.view_as(features))
+        found = [back(slope) for (_, back), slope in zip(passes, slopes, strict=True)]
+        gradients |= {name: _stacked([each[name] for each in found]) for name in found[0]}
+        by_hand.count_step(stack, batch_statistics)
         descent.take(_clipped(gradients, training.clip_norm))
 
-    def loss(losses: list[Tensor], offset: Tensor, targets: Tensor, logits: Tensor) -> Tensor:
-        adjusted = logits + offset if tuning.enabled else logits
-        losses.append(classifier.objective.loss(adjusted, targets, training.label_smoothing))
-        return losses[-1]
+    def loss(targets: Tensor, logits: Tensor) -> Tensor:
+        adjusted, smoothing = (logits + offsets[:, None]).flatten(0, 1), training.label_smoothing
+        losses = classifier.objective.loss(adjusted, targets, smoothing, "none")
+        meter.add(means := losses.view(len(shares), -1).mean(1), logits.shape[1])
+        return means.sum()
 
     for _ in range(training.epochs):
         epochs = (shuffled_batches(size, training.batch_size, random) for random in orders)
@@ -77,7 +84,7 @@ def train_stacked(
 
 
 def _stacked(tensors: Sequence[Tensor]) -> Tensor:
-    """Each client's kernels keep their channels last."""
+    """Each client's kernels or images keep their channels last."""
     if tensors[0].ndim < 4:
         return torch.stack([*tensors])
     whole = torch.cat([*tensors]).contiguous(memory_format=torch.channels_last)
