@@ -10,6 +10,7 @@ import pytest
 
 from fedfill import InputError
 from fedfill.data import disk_cache
+from fedfill.modalities.image.medium import Images
 from tests.helpers import as_options, snapshot
 from tests.test_sides import PLAIN, as_parquet, as_scans, dealt, of_patients
 
@@ -73,6 +74,24 @@ def test_a_damaged_entry_is_made_again(cache, split, digits_file, name, damage):
     assert snapshot(cache) != sound
     assert split(digits_file)[0] == expected
     assert snapshot(cache) == sound
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_only_new_files_are_decoded_again(cache, split, digits, tmp_path, monkeypatch, is_sound):
+    scans = as_scans(tmp_path / "scans", of_patients(digits))
+    late, renamed, *others = sorted(path for path in scans.rglob("*") if path.is_file())
+    late.rename(aside := tmp_path / "aside")
+    split(scans)
+    aside.rename(late)
+    renamed.rename(renamed.with_stem("renamed"))
+    for path in () if is_sound else cache.rglob("pixels.u8"):
+        path.write_bytes(path.read_bytes()[::-1])
+    decoded, read = [], Images.read
+    monkeypatch.setattr(Images, "read", lambda m, file: decoded.append(file) or read(m, file))
+    found = split(scans)[0]
+    assert len(decoded) == (1 if is_sound else len(others) + 2)
+    shutil.rmtree(cache)
+    assert found == split(scans)[0]
 
 
 @pytest.mark.parametrize("fate", ["deleted", "emptied", "unused"])

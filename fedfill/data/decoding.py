@@ -30,6 +30,8 @@ PIXELS_FILE, NOTES_FILE = "pixels.u8", "notes.json"
 
 logger = logging.getLogger(__name__)
 
+Known = dict[str, tuple[Pixels, str]]  # by a file's checksum, its pixels and their digest
+
 
 @dataclass
 class Notes:
@@ -37,6 +39,7 @@ class Notes:
 
     digests: list[str] = field(default_factory=list)  # empty for an unreadable one
     patients: list[str | None] = field(default_factory=list)
+    checksums: list[str] = field(default_factory=list)  # by which a later version knows its files
     faults: list[str] = field(default_factory=list)  # of each unreadable one
     lengths: list[float] = field(default_factory=list)  # of each one that was cut
 
@@ -77,31 +80,47 @@ def _decoded(source: str, entries: Sequence[Entry], medium: Medium) -> tuple[Pix
     shape = (len(entries), *medium.shape)
     if (size := math.prod(shape)) <= disk_cache.MOST_BYTES_IN_MEMORY:
         disk_cache.forget(absolute(source), str(medium))
-        notes = _decode_into(stream := io.BytesIO(), entries, medium)
+        notes = _decode_into(stream := io.BytesIO(), entries, medium, {})
         return np.frombuffer(stream.getbuffer(), np.uint8).reshape(shape), notes
 
     listing = hashlib.sha256(f"{DECODER}".encode())
     for entry in entries:
         listing.update(ascii((entry.name, entry.version)).encode())
 
+    known: Known = {}
+
     def build(folder: Path) -> None:
         disk_cache.make_room(size)
+        if size > shutil.disk_usage(folder).free:
+            known.clear()  # which frees the space of the earlier version
         if size > (free := shutil.disk_usage(folder).free):
             raise InputError(
                 f"Decoded, {source} takes {size / 1e9:,.1f} GB, and {disk_cache.cache_folder()} has"
                 f" {free / 1e9:,.1f}. Set FEDFILL_CACHE, or lower {medium.size_setting}."
             )
-        logger.info("Decoding %s once, into %s.", source, disk_cache.cache_folder())
+        what = f"what is new in {source}" if known else f"{source} once"
+        logger.info("Decoding %s, into %s.", what, disk_cache.cache_folder())
         with (folder / PIXELS_FILE).open("wb") as stream:
-            notes = _decode_into(stream, entries, medium)
+            notes = _decode_into(stream, entries, medium, known)
         notes.patients = _masked(notes.patients, listing.digest())
         (folder / NOTES_FILE).write_text(json.dumps(vars(notes)))
 
+    def salvage(folder: Path) -> None:
+        known.update(_known_in(folder, medium))
+
     version = hashlib.sha256(listing.digest()).hexdigest()
-    with disk_cache.cached(absolute(source), str(medium), version, build) as folder:
+    with disk_cache.cached(absolute(source), str(medium), version, build, salvage) as folder:
         mapped = np.memmap(folder / PIXELS_FILE, np.uint8, "r", shape=shape)
         notes = Notes(**json.loads((folder / NOTES_FILE).read_bytes()))
     return np.asarray(mapped), replace(notes, patients=_masked(notes.patients, listing.digest()))
+
+
+def _known_in(folder: Path, medium: Medium) -> Known:
+    notes = Notes(**json.loads((folder / NOTES_FILE).read_bytes()))
+    shape = (len(notes.digests), *medium.shape)
+    mapped = np.asarray(np.memmap(folder / PIXELS_FILE, np.uint8, "r", shape=shape))
+    rows = enumerate(notes.checksums)
+    return {checksum: (mapped[row], notes.digests[row]) for row, checksum in rows if checksum}
 
 
 def _masked(patients: Sequence[str | None], listing: bytes) -> list[str | None]:
@@ -117,10 +136,13 @@ def _masked(patients: Sequence[str | None], listing: bytes) -> list[str | None]:
     return [each and f"{int(each, 16) ^ mask(row):032x}" for row, each in enumerate(patients)]
 
 
-def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> Notes:
-    def read(entry: Entry) -> tuple[Pixels, str, str | None, float | None]:
-        pixels, digest = medium.read(content := bytes_of(entry.content))
-        return pixels, digest, medium.patient(content), medium.length_if_cut(content, pixels)
+def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium, known: Known) -> Notes:
+    def read(entry: Entry) -> tuple[Pixels, str, str, str | None, float | None]:
+        content = bytes_of(entry.content)
+        checksum = f"{DECODER}-{hashlib.sha256(content).hexdigest()[:32]}"
+        pixels, digest = known.get(checksum) or medium.read(content)
+        length = medium.length_if_cut(content, pixels)
+        return pixels, digest, checksum, medium.patient(content), length
 
     notes, extremes = Notes(), dict[str, tuple[float, float]]()
     outcomes = track(read_each(read, entries), f"Reading {medium.kind.noun}s", len(entries))
@@ -130,10 +152,11 @@ def _decode_into(stream: BinaryIO, entries: Sequence[Entry], medium: Medium) -> 
             continue
         if isinstance(outcome, UnreadableError):
             notes.faults.append(str(outcome))
-            outcome = np.zeros(medium.shape, np.uint8), "", None, None
-        pixels, digest, patient, length = outcome
+            outcome = np.zeros(medium.shape, np.uint8), "", "", None, None
+        pixels, digest, checksum, patient, length = outcome
         stream.write(pixels.tobytes())
         notes.digests.append(digest)
+        notes.checksums.append(checksum)
         notes.patients.append(patient)
         notes.lengths += [length] if length else []
     if extremes:

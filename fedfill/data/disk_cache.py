@@ -53,8 +53,17 @@ def cache_in(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def cached(source: str, form: str, version: str, build: Callable[[Path], None]) -> Iterator[Path]:
-    """A folder that `build` has filled with one form of a source. Open its files before leaving."""
+def cached(
+    source: str,
+    form: str,
+    version: str,
+    build: Callable[[Path], None],
+    salvage: Callable[[Path], None] | None = None,
+) -> Iterator[Path]:
+    """A folder that `build` has filled with one form of a source. Open its files before leaving.
+
+    `salvage` may open those of another version, if they are sound, before they are deleted.
+    """
     entry, limit = _entry(source, form), most_bytes()
     make_private(entry.parent)
     with _lock(entry):
@@ -63,6 +72,8 @@ def cached(source: str, form: str, version: str, build: Callable[[Path], None]) 
         if seal and is_current and seal.digests != _digests(entry):
             logger.warning("The cached copy of %s is damaged, and is made again.", source)
             is_current = False
+        elif not is_current and salvage and seal and seal.digests == _digests(entry):
+            salvage(entry)
         if not is_current:
             shutil.rmtree(entry, ignore_errors=True)
             entry.mkdir(OWNER_ONLY)
