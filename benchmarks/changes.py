@@ -4,7 +4,8 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
@@ -22,6 +23,8 @@ from fedfill_cli.terminal import say
 MORE = 0.05
 AS_IN_A_PROJECT = ("subflows=true", "history.enabled=true")
 
+Training = Callable[..., dict[str, Any]]  # by the name of its folder
+
 app = typer.Typer(help="DATA is a Parquet file with domains.")
 
 
@@ -36,20 +39,23 @@ def sample(data: Path, count: int, seed: int) -> list[Entry]:
     return [entries[row] for row in np.random.default_rng(seed).permutation(len(entries))[:count]]
 
 
-def run(home: Path, name: str, presets: Sequence[str], *more: str) -> dict[str, Any]:
+def run(
+    home: Path, presets: Sequence[str], usual: Sequence[str], name: str, *more: str
+) -> dict[str, Any]:
     given = [f"data.train={home / 'photos'}", "clients.partition=natural", "clients.per_round=3"]
-    return train(home / name, presets, [*given, *more], goes_on=True)
+    given += ["data.upper_folders=sites", "data.test=null"]
+    return train(home / name, presets, [*given, *usual, *more], goes_on=True)
 
 
 def timed(home: Path) -> np.ndarray:
     """Seconds on the clock, and on the CPU for this process and its children."""
     started = time.perf_counter(), sum(os.times()[:4])
-    run(home, "run", ["images", "frozen"], *AS_IN_A_PROJECT)
+    run(home, ["images", "frozen"], AS_IN_A_PROJECT, "run")
     return np.array([time.perf_counter(), sum(os.times()[:4])]) - started
 
 
 @app.command()
-def photographs(data: Path, count: int = 600) -> None:
+def photographs(data: Path, count: int = 1000) -> None:
     """With nothing cached, and then with 5% more. Imports and Prefect's start are aside."""
     ratios = []
     with bench(), tempfile.TemporaryDirectory() as name:
@@ -74,38 +80,43 @@ def sites(
     presets: Annotated[list[str], typer.Option("--preset")],
     assignments: Annotated[list[str] | None, typer.Option("--set")] = None,
     count: int = 10_000,
+    leaving: bool = True,
 ) -> None:
     """For each seed, another site joins with a class that only it has, and then the next leaves."""
     found: dict[str, list[float]] = {}
     with bench():
         for seed in SEEDS:
             entries, more = sample(data, count, seed), [*(assignments or ()), f"seed={seed}"]
-            domains = sorted({entry.domain for entry in entries})
-            late, leaver = domains[seed], domains[seed + 1]
+            late, leaver = sorted({entry.domain for entry in entries})[seed : seed + 2]
             label = sorted({entry.label for entry in entries})[seed]
             with tempfile.TemporaryDirectory() as name:
-                lay_out(
-                    [e for e in entries if e.domain != late and e.label != label],
-                    home := Path(name),
-                )
-                run(home, "run", presets, *more)
+                train_as = partial(run, home := Path(name), presets, more)
+                lay_out([e for e in entries if e.domain != late and e.label != label], home)
+                train_as("run")
                 lay_out([entry for entry in entries if entry.domain == late], home)
-                ends = {"went on": run(home, "run", presets, *more)}
-                ends["fresh"] = run(home, "fresh", presets, *more)
-                for key, summary in ends.items():
-                    recall = summary["by_class"][label]["recall"]
-                    found.setdefault(f"{key}, on the new class", []).append(recall)
-                ends["forgot"] = run(home, "run", presets, *more, f"clients.without={leaver}")
-                shutil.rmtree(home / "photos" / leaver)
-                ends["never had it"] = run(home, "never", presets, *more)
-                ours, theirs = (home / n / MODEL_FOLDER / WEIGHTS_FILE for n in ("run", "never"))
-                say(f"Without {leaver}, the same bytes: {ours.read_bytes() == theirs.read_bytes()}")
-            for key, summary in ends.items():
-                found.setdefault(key, []).append(summary["accuracy"])
-            before = ends["forgot"]["comparison"]
-            found.setdefault("the cost", []).append(before["earlier_accuracy"] - before["accuracy"])
-    for key, shares in found.items():
-        say(f"{key}: {spread(shares)}")
+                shares = joined(train_as, label)
+                shares |= left(train_as, home, leaver) if leaving else {}
+            for key, share in shares.items():
+                found.setdefault(key, []).append(share)
+    for key, by_seed in found.items():
+        say(f"{key}: {spread(by_seed)}")
+
+
+def joined(train_as: Training, label: str) -> dict[str, float]:
+    shares = {}
+    for key, summary in {"went on": train_as("run"), "fresh": train_as("fresh")}.items():
+        recall = summary["by_class"][label]["recall"]
+        shares |= {key: summary["accuracy"], f"{key}, on the new class": recall}
+    return shares
+
+
+def left(train_as: Training, home: Path, site: str) -> dict[str, float]:
+    scores = train_as("run", f"clients.without={site}")["comparison"]
+    shutil.rmtree(home / "photos" / site)
+    never = train_as("never")["accuracy"]
+    ours, theirs = ((home / n / MODEL_FOLDER / WEIGHTS_FILE).read_bytes() for n in ("run", "never"))
+    say(f"Without {site}, the same bytes: {ours == theirs}")
+    return {"with it": scores["earlier_accuracy"], "forgot": scores["accuracy"], "never": never}
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`fedfill forget`."""
 
+import json
 from typing import Annotated
 
 from typer import Option
@@ -48,7 +49,11 @@ def forget(
     else:
         train_and_show(settings, run, set_aside=False)
     if Project.around(folder):
-        say("For the project's other runs, set clients.without in params.yaml, and run dvc repro.")
+        say(
+            "The project's other runs, its model/ and its results/ still have that influence. In"
+            f" params.yaml, set clients.without to {json.dumps(settings.clients.without)}, and then"
+            " run dvc repro."
+        )
 
 
 def _without(settings: Settings, sites: list[str]) -> Settings:

@@ -98,6 +98,7 @@ def show_results(results: Sequence["Result"], out: str) -> None:
             for result in results
         ),
     )
-    for note in Review(results[-1]).weak_spots() + results[-1].findings() + results[-1].notes():
+    last = results[-1]
+    for note in last.changes() + Review(last).weak_spots() + last.findings() + last.notes():
         say(note)
     say(f"Report: {out.rstrip('/')}/report.html")

@@ -44,7 +44,8 @@ def run(
     narrate()
     chosen = settings_of(listed(presets), _file(params), as_assignments(settings))
     result = launch_run(chosen, str(out), set_aside, fork=None)
-    return FinishedRun(result.folder.url, result.summary, result.findings() + result.notes())
+    said = result.changes() + result.findings() + result.notes()
+    return FinishedRun(result.folder.url, result.summary, said)
 
 
 def compare(

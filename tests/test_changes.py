@@ -15,6 +15,7 @@ from fedfill.runs.run_folder import RunFolder
 from fedfill.runs.stints import read_stints
 from fedfill.runs.usage import read_uses
 from fedfill.storage.message import Message
+from fedfill.training import descent
 from tests.consortium import OVER_SITES
 from tests.helpers import SITES, answering, snapshot, weights_of, write_folders
 from tests.service import Service
@@ -84,7 +85,7 @@ def first_broadcast(found):
 
 
 def test_new_photographs_are_all_that_is_embedded(on, photos, unseen, tmp_path, embedded):
-    first = on(out := tmp_path / "run", recipe="frozen", set_aside=True)
+    first = on(out := tmp_path / "run", QUICK, recipe="frozen", set_aside=True)
     old = weights_of(out)
     embedded.clear()
     add(photos / "scan", unseen("one", "scan", 6))
@@ -92,7 +93,7 @@ def test_new_photographs_are_all_that_is_embedded(on, photos, unseen, tmp_path, 
     wrong.rename(photos / "sign/seven/relabelled.png")
     gone.unlink()
 
-    second = on(out, recipe="frozen", set_aside=True)
+    second = on(out, QUICK, recipe="frozen", set_aside=True)
     assert sum(embedded) == 6
     assert not (tmp_path / "earlier").exists()
     assert (out / "models/round-0001/model.safetensors").read_bytes() == old != weights_of(out)
@@ -101,7 +102,7 @@ def test_new_photographs_are_all_that_is_embedded(on, photos, unseen, tmp_path, 
     assert comparison["accuracy"] == pytest.approx(second["accuracy"])
     assert (first["rounds"], second["rounds"], "comparison" in first) == (1, 2, False)
     assert f"On the same {second['count']} test images" in (out / "report.html").read_text()
-    assert on(out, recipe="frozen")["comparison"] == comparison
+    assert on(out, QUICK, recipe="frozen")["comparison"] == comparison
     assert RunFolder(out).rounds_done() == 2
 
 
@@ -148,7 +149,7 @@ def test_frozen_without_a_site_is_the_model_that_never_had_it(
 ):
     monkeypatch.chdir(tmp_path)
     add(photos / "scan", unseen("four", "scan", 12))
-    on(out := tmp_path / "run", recipe="frozen")
+    on(out := tmp_path / "run", QUICK, recipe="frozen")
     before = snapshot(out)
     status, _, errors = fedfill("forget", out, "--site", "scam")
     assert (status, "Did you mean scan?" in errors, snapshot(out) == before) == (2, True, True)
@@ -159,7 +160,7 @@ def test_frozen_without_a_site_is_the_model_that_never_had_it(
     assert "made without scan" in said
     assert "No longer among its classes: four" in said
     assert "On the same" in said
-    assert on(out, recipe="frozen")["rounds"] == 2  # settings that do not name it change nothing
+    assert on(out, QUICK, recipe="frozen")["rounds"] == 2  # though its settings do not name it
     shutil.rmtree(photos / "scan")
     on(tmp_path / "never", QUICK, recipe="frozen")
     assert weights_of(out) == weights_of(tmp_path / "never")
@@ -193,6 +194,37 @@ def test_best_warms_up_again_without_a_site_and_keeps_its_gallery(on, unseen, tm
     summary = on(out, gallery, QUICK, "clients.without=sign", recipe="best")
     assert (summary["warm_start"]["images"], summary["images_generated"]) == (30, 30)
     assert "warm_start" in RunFolder(out).manifest(3).details
+
+
+def test_best_draws_for_a_new_class_and_its_learning_rate_begins_again(
+    on, photos, unseen, tmp_path, monkeypatch
+):
+    ready = [e for name in ("zero", "one", "seven") for e in unseen(name, "chalk", 10)]
+    given = (f"generator.gallery={write_folders(tmp_path / 'gallery', ready)}", QUICK)
+    on(out := tmp_path / "run", *given, "speed.batch_clients=1", recipe="best")
+    add(photos / "newcomer", unseen("four", "scan", 20))
+    add(tmp_path / "gallery", unseen("four", "chalk", 10))
+    ages, rate = set(), descent.learning_rate
+    monkeypatch.setattr(descent, "learning_rate", lambda own, n: ages.add(n) or rate(own, n))
+    on(out, *given, "speed.batch_clients=1", recipe="best")
+    assert {*RunFolder(out).manifest(3).pool.added.values()} == {"four"}
+    assert ages == {1, 2}
+
+
+def test_a_changed_run_is_forked_and_shared_without_its_sites_names(
+    on, photos, unseen, fedfill, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    add(photos / "MRN4401_Doe", unseen("four", "scan", 20))
+    on(out := tmp_path / "run", "sharing.names=false", recipe="fedavg hpfl")
+    on(out, "sharing.names=false", "clients.without=MRN4401_Doe", recipe="fedavg hpfl")
+    assert "MRN4401_Doe" not in (out / "model/plugins/index.json").read_text()
+    assert fedfill("report", out, "--out", shared := tmp_path / "shared")[0] == 0
+    assert [path for path, content in snapshot(shared).items() if b"MRN4401" in content] == []
+    assert "made without domain-0" in (shared / "report.html").read_text()
+
+    assert fedfill("fork", out, "--round", 3, "--out", fork := tmp_path / "fork")[0] == 0
+    assert weights_of(fork) == weights_of(out)
 
 
 def test_a_change_counts_only_once_a_round_has(on, photos, unseen, tmp_path):

@@ -109,9 +109,11 @@ def revised(
         gone=sorted(simulated - loaded.data.clients.keys() - {*left}),
         earlier_model=earlier_model,
     )
-    what = f"Leaving out {', '.join(left)}" if left else "The data has changed"
-    whence = f"goes on from the model of round {after}" if after else "begins again"
-    logger.info("%s. In round %d, training %s.", what, change.first_round, whence)
+    if left:
+        whence = f"round {after}" if after else "the start"
+        logger.info("Leaving out %s, so the run goes back to %s.", ", ".join(left), whence)
+    else:
+        logger.info("The data or the sites have changed. The run goes on after round %d.", done)
     news = {key: getattr(now, key) for key in ("classes", "inputs", "images_skipped")}
     return before.model_copy(update=news | {"changes": [*before.changes, change]})
 

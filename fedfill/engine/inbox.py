@@ -46,7 +46,7 @@ def keep(inbox: Store, round_number: int, delivery: Delivery) -> None:
         inbox.remove(delivery_file(round_number))
 
 
-def inventory(inbox: Store, classes: Sequence[str]) -> dict[int, list[str]]:
+def inventory(inbox: Store, classes: Sequence[str] = ()) -> dict[int, list[str]]:
     """By round, the ids of the images."""
     drop_unusable(inbox, classes)
     names = inbox.names()

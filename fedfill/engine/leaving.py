@@ -20,7 +20,7 @@ def without_those_who_left(
     if not (before and folder.whole_rounds()):
         return settings
     if unnamed := sorted({*before} - influence_of(folder, before).keys() - {*asked}):
-        logger.info("Left out, as before: %s.", ", ".join(unnamed))
+        logger.info("%s stays out of any run in this folder, as before.", ", ".join(unnamed))
     clients = settings.clients.model_copy(update={"without": (*asked, *unnamed)})
     return settings.model_copy(update={"clients": clients})
 

@@ -57,11 +57,14 @@ class Result:
     def figures(self) -> list[Figure]:
         return [figure for each in self.presentations for figure in each.figures]
 
+    def changes(self) -> list[str]:
+        """What sets its model apart from an earlier one."""
+        noun, has_epsilon = self.folder.record().data_kind.noun, self.settings.privacy.protects
+        return Differences.model_validate(self.summary).in_words(noun, has_epsilon)
+
     def findings(self) -> list[str]:
         """What the method has to say besides its accuracy."""
-        noun, has_epsilon = self.folder.record().data_kind.noun, self.settings.privacy.protects
-        found = Differences.model_validate(self.summary).in_words(noun, has_epsilon)
-        found += [text for each in self.presentations for text in each.findings(self.summary)]
+        found = [text for each in self.presentations for text in each.findings(self.summary)]
         if noised := self.summary.get("noised_score"):
             found.append(
                 f"By the clients' noised counts, its {noised['scored_on']} accuracy is"
