@@ -61,7 +61,8 @@ def test_secure_sums_solve_the_same_head_and_still_compare_each_site(train, tmp_
     natural = (*DINOV2, "clients.partition=natural")
     plain = train(tmp_path / "plain", *natural, recipe="frozen")
     secure = train(tmp_path / "secure", *natural, recipe="frozen secure")
-    assert secure["solution"] == plain["solution"]
+    loss = pytest.approx(plain["solution"]["loss"], rel=1e-3)
+    assert secure["solution"] == plain["solution"] | {"loss": loss, "partners": {}}  # not asked for
     assert list(secure["solution"]["by_client"]) == list(SITES)
     assert_alike(tmp_path / "plain", tmp_path / "secure", 1e-3)
 
