@@ -125,11 +125,10 @@ def test_a_runs_photographs_are_audited_from_its_cache(
     assert (tmp_path / "list.csv").stat().st_mode & 0o077 == 0
     assert snapshot(photos) == before
 
-    stored = RunFolder(run).settings()
-    foreign = ("data.train=s3://theirs/photos", "model.code=theirs:network")
-    RunFolder(run).save_settings(resolve(assignments=foreign, base=stored))
+    foreign = "data.train=s3://theirs/photos"
+    RunFolder(run).save_settings(resolve(assignments=[foreign], base=RunFolder(run).settings()))
     status, _, complaint = fedfill("audit", run)
-    assert (status, [each in complaint for each in foreign]) == (2, [True, True])
+    assert (status, f"--set {foreign}" in complaint) == (2, True)
 
 
 def test_several_labels_are_judged_one_by_one_and_a_broken_file_is_named(

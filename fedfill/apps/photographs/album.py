@@ -87,7 +87,7 @@ class Album:
             device, classes = choose_device(policy.device), _classes([listing])
             last = _last_blueprint(states_folder() / name)
             if last and last.freezing and last.is_allowed(policy.models):
-                backbone = Classifier.at_a_site(last, policy.model_code, device, policy.speed)
+                backbone = Classifier.at_a_site(last, None, device, policy.speed)
             else:
                 ends = last.pixel_range if last else None
                 backbone = _usual(classes, ends, device, policy.models)

@@ -1,11 +1,9 @@
 """Which photographs to audit, and by which backbone: a project's, a run's, or any."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedfill.base.errors import InputError, bullets
-from fedfill.base.own_code import MODEL_CODE_VARIABLE
 from fedfill.runs.run_folder import RUN_FILE, RunFolder
 from fedfill.settings import Settings, resolve
 from fedfill.settings.files import flatten
@@ -39,9 +37,7 @@ def settings_for(data: str | None, assignments: Sequence[str]) -> Settings:
 def _require_trust(stored: Settings, given: Sequence[str]) -> None:
     """The run may be anyone's."""
     keys = [key for key in ("data.train", "data.test") if "://" in (value_of(stored, key) or "")]
-    is_known = stored.model.code in (None, os.environ.get(MODEL_CODE_VARIABLE))
-    keys += [] if is_known or stored.model.trains == "all" else ["model.code"]
     if hints := [f"--set {key}={value_of(stored, key)}" for key in keys if key not in given]:
         raise InputError(
-            f"No address or code is taken from a stored run. If you trust it, add:{bullets(hints)}"
+            f"No address is taken from a stored run. If you trust it, add:{bullets(hints)}"
         )
