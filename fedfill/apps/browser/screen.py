@@ -25,9 +25,11 @@ class Screen(ABC):
         self.drawer = drawer.classes("gap-2")
         self._allow("tab", tabs)
         with ui.row().classes("w-full items-center justify-between sticky top-0 z-10 bg-white"):
-            with self._steering("tab", ui.tabs(value=self.view.tab)):  # type: ignore[arg-type]
+            with ui.tabs() as bar:
                 for tab in tabs:
                     ui.tab(tab)
+            bar.value = self.view.tab
+            self._steering("tab", bar)
             self.selection = Selection()
         self.above, self.content = ui.column().classes("empty:hidden"), Slot()
         ui.timer(0, self.show, once=True)
