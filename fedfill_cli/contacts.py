@@ -30,13 +30,8 @@ def contacts(settings: Settings) -> Iterator[tuple[str, str]]:
         yield f"{address} and its workers (dask.address)", f"{captions}all the data and the run"
     if address := settings.tracking.mlflow:
         yield f"{address} (tracking.mlflow)", "pooled scores, and the numbers among the settings"
-    sources = {
-        "data.train": None if exchange else settings.data.train,
-        "data.test": settings.data.test,
-        "generator.gallery": settings.generator.gallery if settings.generates else None,
-    }
-    for key, source in sources.items():
-        if source and source.startswith(PREFIX):
+    for key, source in settings.sources().items():
+        if source.startswith(PREFIX):
             yield f"{_where(source)} ({key})", "which of its files are read"
     yield from _remotes(settings, prompts)
     if (server := get_current_settings().api.url) and not doubt_about(server):

@@ -186,6 +186,15 @@ class Settings(Section):
         }
         return {section: getattr(self, section) for section in used if used[section]}
 
+    def sources(self) -> dict[str, str]:
+        """The data that this machine reads, by its setting."""
+        named = {
+            "data.train": None if self.sites.exchange else self.data.train,
+            "data.test": self.data.test,
+            "generator.gallery": self.generator.gallery if self.generates else None,
+        }
+        return {key: source for key, source in named.items() if source}
+
     def unpriced(self) -> list[str]:
         """The prices without which the fees are unknown."""
         prices = {"prompts": "price_per_million_tokens", "generator": "price_per_image"}

@@ -66,13 +66,8 @@ def _stores(settings: Settings) -> Iterator[Check]:
         yield _store("sites.exchange", exchange, partial(_exchange, settings))
     if settings.generates and (queue := settings.generator.queue):
         yield _store("generator.queue", queue, _round_trip)
-    sources = {
-        "data.train": None if exchange else settings.data.train,
-        "data.test": settings.data.test,
-        "generator.gallery": settings.generator.gallery if settings.generates else None,
-    }
-    for key, source in sources.items():
-        if source and source.startswith(PREFIX):
+    for key, source in settings.sources().items():
+        if source.startswith(PREFIX):
             yield _store(key, source, _readable)
     if settings.history.enabled and settings.history.remote:
         yield Check("history.remote", partial(_remote, settings.history), STORE, SECONDS)
