@@ -19,10 +19,12 @@ from benchmarks.speed.runners import run_fedfill
 from fedfill.apps.site.policy import Policy
 from fedfill.apps.site.site import Site
 from fedfill.settings import dump_yaml, resolve
+from fedfill.storage.mailbox.listener import Listener
 from fedfill.storage.store import Store
 
 EARLY, LATE, AROUND = 10, 200, 5  # rounds
 FEW, MANY, IMAGES_EACH = 20, 200, 24  # sites
+POLL_SECONDS = 0.05
 CLASSES = ("a", "b")
 TINY = ("device=cpu", "model.image_size=8", "training.epochs=1", "history.enabled=true")
 POLICY = {
@@ -52,7 +54,7 @@ def by_sites(_data: Path, repeats: int) -> dict[str, list[float]]:
     for count in (FEW, MANY):
         with tempfile.TemporaryDirectory() as folder, _listening(home := Path(folder), count):
             given = [f"clients.{key}={count}" for key in ("count", "per_round", "quorum")]
-            given += [f"sites.exchange={home / 'exchange'}", "sites.silence=300"]
+            given += [f"sites.exchange={home / 'exchange'}", "sites.silence=3600"]
             given += ["data.classes={a: null, b: null}", "secure.enabled=false"]
             rounds = _rounds(home, 1 + repeats, given)
         seconds[f"{count} sites"] = [each / count for each in rounds.values()]
@@ -69,7 +71,14 @@ def _rounds(home: Path, count: int, given: list[str]) -> dict[int, float]:
 
 @contextmanager
 def _listening(home: Path, count: int) -> Iterator[None]:
-    """Real sites, as threads of this process. Their exchange is a folder."""
+    """Real sites on a folder. They answer in turn: hundreds of threads would time Python's lock."""
+    listeners, ended = list[Listener](), threading.Event()
+
+    def answer() -> None:
+        while not ended.wait(POLL_SECONDS):
+            for each in listeners:
+                each.take_call()
+
     with ExitStack() as stack, patch.dict(environ, XDG_STATE_HOME=str(home / "state")):
         logging.disable(logging.INFO)  # each would tell of every call
         stack.callback(logging.disable, logging.NOTSET)
@@ -77,10 +86,11 @@ def _listening(home: Path, count: int) -> Iterator[None]:
             own = home / (name := f"site-{number:03}")
             data = _write_noise(own / "data", IMAGES_EACH, seed=number)
             site = Site(name, str(data), Policy.model_validate(POLICY), own / "home")
-            listener = site.listener(Store(home / "exchange"))
-            (thread := threading.Thread(target=listener.listen)).start()
-            stack.callback(thread.join)
-            stack.callback(listener.ended.set)
+            listeners.append(site.listener(Store(home / "exchange")))
+            listeners[-1].beat()
+        (thread := threading.Thread(target=answer)).start()
+        stack.callback(thread.join)
+        stack.callback(ended.set)
         yield
 
 

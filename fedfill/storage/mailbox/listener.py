@@ -67,13 +67,13 @@ class Listener:
         """Until `ended` is set. Outages are sat out, however long; wrong keys are an error."""
         last_call = time.monotonic()
         beating = threading.Thread(target=self._keep_beating, daemon=True)
-        self._beat()
+        self.beat()
         beating.start()
         logger.info("%s is listening at %s.", self.box.name, self.box.url)
         try:
             while not self.ended.is_set():
                 try:
-                    if self._take_call():
+                    if self.take_call():
                         last_call = time.monotonic()
                     self._tidy()
                 except UnreachableError as error:
@@ -86,12 +86,12 @@ class Listener:
     def _keep_beating(self) -> None:
         while not self.ended.wait(protocol.HEARTBEAT_SECONDS):
             with suppress(InputError):  # the main loop meets the same fault, and deals with it
-                self._beat()
+                self.beat()
                 notice = self.box.read(protocol.NOTICE_FILE, 1000)
                 self._complain(notice.decode(errors="replace"))
                 self.box.discard(protocol.NOTICE_FILE)
 
-    def _beat(self) -> None:
+    def beat(self) -> None:
         self.box.save(
             protocol.HEARTBEAT_FILE, self._heartbeat.model_copy(update={"time": time.time()})
         )
@@ -104,7 +104,8 @@ class Listener:
                 self.box.discard(f"{ANSWERS}/{name}")
             self._uncollected = time.monotonic(), (self.box / ANSWERS).names()
 
-    def _take_call(self) -> bool:
+    def take_call(self) -> bool:
+        """Answer one, if any is waiting."""
         waiting = [name for name in (self.box / CALLS).names() if name.endswith(".json")]
         if not waiting:
             return False
