@@ -7,17 +7,20 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedfill import InputError
-from fedfill.engine import inbox
+from fedfill import InputError, Pool
+from fedfill.data.parquet import write_parquet
+from fedfill.engine import inbox, stopping
 from fedfill.engine.summary import UntrainedError
+from fedfill.methods.best import training_on
 from fedfill.modalities.image.digits import COLOURS, handwritten_digits
+from fedfill.modalities.registry import IMAGE
 from fedfill.runs.run_folder import RunFolder
 from fedfill.runs.stints import read_stints
 from fedfill.runs.usage import read_uses
 from fedfill.storage.message import Message
 from fedfill.training import descent
 from tests.consortium import OVER_SITES
-from tests.helpers import SITES, answering, snapshot, weights_of, write_folders
+from tests.helpers import SITES, answering, git, snapshot, weights_of, write_folders
 from tests.service import Service
 
 DINOV2 = ("model.name=facebook/dinov2-small", "model.image_size=42")
@@ -211,6 +214,26 @@ def test_best_draws_for_a_new_class_and_its_learning_rate_begins_again(
     assert ages == {1, 2}
 
 
+def test_best_takes_a_new_label_and_goes_on_from_the_blocks_that_it_has_trained(
+    train, digits, tmp_path, monkeypatch
+):
+    def run(labels_of, **options):
+        write_parquet([e.with_labels(labels_of(e)) for e in digits], tmp_path / "d.parquet", IMAGE)
+        given = (*by_site(tmp_path / "d.parquet"), "data.multi_label=true", "generator.model=null")
+        blocks = ("model.trains=blocks", "model.blocks=1", "tuning.group_norm=false")
+        return train(out, *given, *DINOV2, *blocks, QUICK, recipe="best", **options)
+
+    monkeypatch.setattr(training_on, "why_not", lambda run: None)
+    monkeypatch.setattr(stopping, "_gains", lambda *_: True)
+    out = tmp_path / "run"
+    run(lambda entry: {entry.label} - {"zero"})
+    before = Message.read(RunFolder(out), "rounds/0002/checkpoint.safetensors").tensors
+    summary = run(lambda entry: [entry.label], tamper=first_broadcast(sent := {}))
+    assert (summary["change"]["added"], summary["comparison"]["unseen"]) == (["zero"], True)
+    for name, tensor in sent["weights"].items():  # "zero" sorts last
+        assert tensor[: len(old := before[f"weights/{name}"])].equal(old)
+
+
 def test_a_changed_run_is_forked_and_shared_without_its_sites_names(
     on, photos, unseen, fedfill, tmp_path, monkeypatch
 ):
@@ -224,7 +247,13 @@ def test_a_changed_run_is_forked_and_shared_without_its_sites_names(
     assert "made without domain-0" in (shared / "report.html").read_text()
 
     assert fedfill("fork", out, "--round", 3, "--out", fork := tmp_path / "fork")[0] == 0
-    assert weights_of(fork) == weights_of(out)
+    git("init", "--bare", published := tmp_path / "published.git", cwd=tmp_path)
+    Pool(out).push(remote=str(tmp_path / "files"), git=str(published))
+    Pool.pull(pulled := tmp_path / "pulled", git=str(published))
+    assert weights_of(fork) == weights_of(pulled) == weights_of(out)
+    assert (
+        "MRN4401" not in (pulled / "run.json").read_text() + (pulled / "settings.yaml").read_text()
+    )
 
 
 def test_a_change_counts_only_once_a_round_has(on, photos, unseen, tmp_path):

@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 import dvc.api
+import pyarrow.parquet as pq
 import pytest
 
 from fedfill import Pool
@@ -63,6 +64,16 @@ def test_training_goes_on_from_its_own_settings(prefect_api, fedfill, name, roun
     assert status == 0, complaint
     assert Pool(name).versions()["tag"].tolist() == [f"round-{n + 1}" for n in range(rounds)]
     assert fedfill("verify", name)[0] == 0
+
+
+def test_it_goes_on_when_its_data_has_changed(prefect_api, fedfill):
+    pq.write_table(pq.read_table("digits.parquet").slice(5), "digits.parquet")
+    before = weights_of(Path("flick"))
+    status, said, complaint = fedfill("run", "--params", "flick/settings.yaml", "--out", "flick")
+    assert status == 0, complaint
+    assert "Either may have seen some." in " ".join(said.split())  # that release kept no list
+    assert Path("flick/models/round-0002/model.safetensors").read_bytes() == before
+    assert fedfill("verify", "flick")[0] == 0
 
 
 def test_it_may_be_given_the_settings_that_came_after_it(prefect_api, fedfill):
