@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedfill.base.hardware import has_onednn
 from fedfill.training.classifier import Classifier
 
 FEWEST_CHANNELS = 128  # with fewer, the transforms cost more than they save
@@ -40,7 +42,8 @@ def winograd(classifier: Classifier) -> Iterator[None]:
 def _suits(layer: nn.Conv2d) -> bool:
     form = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.padding_mode)
     return (
-        (type(layer), layer.groups, layer.weight.device.type) == (nn.Conv2d, 1, "cpu")
+        (type(layer), layer.groups) == (nn.Conv2d, 1)
+        and has_onednn(layer.weight.device)
         and form == ((3, 3), (1, 1), (1, 1), (1, 1), "zeros")
         and min(layer.in_channels, layer.out_channels) >= FEWEST_CHANNELS
     )
@@ -57,11 +60,30 @@ def _convolve(layer: nn.Conv2d, fixed_kernels: Callable[[int], Tensor], images: 
     tiles = len(into) // points
     spectra = _along_both_sides(into, images.permute(2, 3, 0, 1))
     by_point = spectra.view(points, tiles, points, -1).transpose(1, 2)
-    products = torch.bmm(by_point.reshape(len(kernels), -1, channels), kernels.mT)
+    products = _Products.apply(by_point.reshape(len(kernels), -1, channels), kernels)
     by_place = products.view(points, points, tiles, -1).transpose(1, 2)
     output = _along_both_sides(back, by_place).view(side, side, count, -1).permute(2, 3, 0, 1)
     output = output.contiguous(memory_format=torch.channels_last)
     return output if layer.bias is None else output + layer.bias[:, None, None]
+
+
+class _Products(torch.autograd.Function):
+    """At each point, the tiles times the kernels. `bmm` takes twice as long on AMD's CPUs."""
+
+    @staticmethod
+    def forward(context: Any, tiles: Tensor, kernels: Tensor) -> Tensor:
+        context.save_for_backward(tiles, kernels)
+        return _by_onednn(tiles, kernels)
+
+    @staticmethod
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, Tensor]:
+        tiles, kernels = context.saved_tensors
+        return _by_onednn(slopes, kernels.mT), _by_onednn(slopes.mT, tiles.mT)
+
+
+def _by_onednn(inputs: Tensor, weights: Tensor) -> Tensor:
+    linear, pairs = torch.ops.mkldnn._linear_pointwise.default, zip(inputs, weights, strict=True)
+    return torch.stack([linear(one, weight, None, "none", [], "") for one, weight in pairs])
 
 
 def _kernels(layer: nn.Conv2d, side: int) -> Tensor:
