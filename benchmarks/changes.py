@@ -103,7 +103,7 @@ def sites(
 
 
 def joined(train_as: Training, label: str) -> dict[str, float]:
-    shares = {}
+    shares: dict[str, float] = {}
     for key, summary in {"went on": train_as("run"), "fresh": train_as("fresh")}.items():
         recall = summary["by_class"][label]["recall"]
         shares |= {key: summary["accuracy"], f"{key}, on the new class": recall}
