@@ -119,6 +119,7 @@ def pictures(folder):
 
 def essentials(run):
     made_again = ("history/", "damaged/", "live/", "report.html", "costs.csv")
+    made_again += ("inspection/private-report.html",)
     return {
         key: content
         for key, content in contents(run).items()

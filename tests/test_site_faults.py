@@ -154,13 +154,13 @@ def test_other_classes_or_another_protocol_are_refused_with_the_reason(
     renamed = [replace(entry, label=entry.label.title()) for entry in digits]
     consortium.site("chalk", write_folders(tmp_path / "titled", renamed))
     with pytest.MonkeyPatch.context() as patch:
-        for name, spoken in (("scan", protocol.PROTOCOL - 1), ("ink", protocol.PROTOCOL + 1)):
+        for name, spoken in (("scan", protocol.PROTOCOL - 1), ("sign", protocol.PROTOCOL + 1)):
             patch.setattr(protocol, "PROTOCOL", spoken)
             consortium.site(name, consortium.data(name, digits))
     with pytest.raises(InputError, match="0 sites are ready") as refusal:
         train(tmp_path / "run", *OVER_SITES, "sites.patience=1", recipe="fedavg")
     assert "chalk has classes that the run lacks" in str(refusal.value)
-    advice = [r"scan [^.]* so scan must upgrade", r"ink [^.]* so the coordinator must upgrade"]
+    advice = [r"scan [^.]* so scan must upgrade", r"sign [^.]* so the coordinator must upgrade"]
     assert all(re.search(each, str(refusal.value)) for each in advice)
     assert "Seven" not in str(refusal.value)
 
