@@ -29,7 +29,7 @@ from fedfill.synthesis.scorer import ClipScorer
 from fedfill.training import robust
 from fedfill.training.classifier import Classifier
 from tests.consortium import OVER_SITES
-from tests.helpers import as_options, snapshot, weights_of, write_folders
+from tests.helpers import as_options, weights_of, write_folders
 
 CPU = torch.device("cpu")
 SIGLIP = "google/siglip-base-patch16-224"
@@ -279,8 +279,11 @@ def test_the_diversity_loss_moves_groups_apart_and_its_reverse_together(train, t
 
 def test_a_fork_goes_on_with_the_clients_own_prompts(run, fedfill, tmp_path):
     assert fedfill("fork", run, "--round", 1, "--out", tmp_path / "fork")[0] == 0
-    ours, theirs = (list(snapshot(each / "model").items()) for each in (run, tmp_path / "fork"))
-    assert sorted(content for _, content in ours) == sorted(content for _, content in theirs)
+    ours, theirs = (
+        {path.relative_to(each): path.read_bytes() for path in each.rglob("*.safetensors")}
+        for each in (run / "model", tmp_path / "fork/model")
+    )
+    assert (ours == theirs, len(ours) > 1) == (True, True)
     shutil.rmtree(tmp_path / "fork/clients")
     assert fedfill("pool", "pull", tmp_path / "fork")[0] == 0
     assert len(list((tmp_path / "fork/clients").glob("*/kept/*"))) == 4

@@ -112,5 +112,5 @@ def test_an_mp3_is_read_whole_or_refused(tmp_path):
 def test_heic_names_the_extra_that_it_needs(monkeypatch):
     formats._heif.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(InputError, match=r"fedfill\[heic\]"):
+    with pytest.raises(InputError, match="pip install pillow-heif"):
         decode(PICTURES["IMG_1"])

@@ -14,11 +14,11 @@ def mended(whole: Samples, is_test: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
     The group nearest to the line crosses it, so the choice too depends on content alone.
     """
-    # A class and a site may have one name.
-    classes = [{("class", name) for name in entry.classes} for entry in whole.entries]
-    keys = [own | {("site", site)} for own, site in zip(classes, whole.domains, strict=True)]
+    # Classes are numbers and sites are names, so one set holds both.
+    classes = [{*np.flatnonzero(own).tolist()} if own.ndim else {int(own)} for own in whole.labels]
+    keys = [own | {site} for own, site in zip(classes, whole.domains.tolist(), strict=True)]
 
-    def untested() -> set[tuple[str, str]]:
+    def untested() -> set[int]:
         return set().union(*classes).difference(*compress(classes, is_test))
 
     if not untested() and not set().union(*keys).difference(*compress(keys, ~is_test)):
