@@ -194,7 +194,8 @@ def test_the_exported_model_reads_folders_and_names_bad_clips(
     spoken_run, clips, quick, fedfill, tmp_path
 ):
     root = write_folders(tmp_path / "clips", clips, domains=True, suffix=".WAV")
-    scored = json.loads(fedfill("evaluate", spoken_run, root, "--json")[1])
+    as_sites = "--set", "data.upper_folders=sites"
+    scored = json.loads(fedfill("evaluate", spoken_run, root, *as_sites, "--json")[1])
     predicted = json.loads(fedfill("predict", spoken_run, root, "--json")[1])
     right = [each["label"] == each["path"].split("/")[-2] for each in predicted]
     assert right_of_all(scored) == (sum(right), 45)

@@ -114,13 +114,13 @@ class Rows:
             return
         if first == entry:
             self._listing.ignore("repeat an earlier row", where, is_sample=False)
+        elif entry.labels is None and first.label != entry.label:
+            raise InputError(
+                f"{where} lists {entry.name} again, with another label. If it has both, {SETTING}."
+            )
         elif first.with_labels(()) != entry.with_labels(()):
             raise InputError(
                 f"{where} lists {entry.name} again, with another site, patient or split."
-            )
-        elif entry.labels is None:
-            raise InputError(
-                f"{where} lists {entry.name} again, with another label. If it has both, {SETTING}."
             )
         else:
             self.entries[entry.name] = first.with_labels(first.classes + entry.classes)

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from fedfill.data.dataset import Dataset
+from fedfill.data.entry import Entry
 from fedfill.data.labels import agree, members
 from fedfill.data.pixel_view import Pixels, Rows
 from fedfill.runs.mistakes import MISTAKES_FILE, Mistake, Mistakes
@@ -32,7 +33,7 @@ def keep_mistakes(
     def shown(rows: Rows) -> list[Mistake]:
         return [
             Mistake(
-                name=test.entries[row].name.encode(errors="replace").decode(),
+                name=_name(test.entries[row]),
                 truth=list(compress(classes, truth[row])),
                 answer=list(compress(classes, said[row])),
                 score=float((-losses[row]).exp()),
@@ -51,6 +52,11 @@ def keep_mistakes(
         of_worst_class=shown(order[missed[order]][:MOST_OF_A_CLASS]),
     )
     folder.save(MISTAKES_FILE, found)
+
+
+def _name(entry: Entry) -> str:
+    """A patient's folder or file may bear their name, which no run folder holds."""
+    return "" if entry.group else entry.name.encode(errors="replace").decode()
 
 
 def _jpeg(pixels: Pixels) -> bytes:

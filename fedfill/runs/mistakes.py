@@ -12,7 +12,7 @@ MISTAKES_FILE = f"{INSPECTION_FOLDER}/mistakes.json"  # where no push looks
 class Mistake(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    name: str  # of its file or row
+    name: str  # of its file or row, unless it is a known patient's
     truth: list[str]
     answer: list[str]
     score: float  # that the model gave the truth
