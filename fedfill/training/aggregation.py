@@ -27,8 +27,9 @@ def find_fault(update: Weights, expected: Weights) -> str | None:
             return f"{name} is {got.dtype}, not {wanted.dtype}"
     floats = [name for name, each in expected.items() if each.is_floating_point()]
     if floats and not math.isfinite(as_vector(update, floats).sum()):  # one call for a sound one
-        for name in (name for name in floats if not update[name].isfinite().all()):
-            return f"{name} holds NaN or infinity"
+        for name in floats:
+            if not update[name].isfinite().all():
+                return f"{name} holds NaN or infinity"
     for name in floats:
         if name.endswith("running_var") and update[name].numpy().min() < 0:
             return f"{name} is negative"

@@ -60,9 +60,10 @@ def aggregate(r: Round, state: GlobalState, updates: Mapping[str, Update]) -> Gl
 
     models = (weights for weights, _ in bounded())
     r.draft.diversity = aggregation.gradient_diversity(models, state.weights, names)
-    told = [(u.synthetic_share, u.loss, u.count) for u in map(updates.__getitem__, clients)]
-    r.draft.synthetic_share = fmean(*zip(*((share, n) for share, _, n in told), strict=True))
-    r.draft.training_loss = training_loss.pooled((loss, n) for _, loss, n in told)
+    told = ((u.synthetic_share, u.loss, u.count) for u in map(updates.__getitem__, clients))
+    shares, losses, counts = zip(*told, strict=True)
+    r.draft.synthetic_share = fmean(shares, counts)
+    r.draft.training_loss = training_loss.pooled(zip(losses, counts, strict=True))
     mean = robust.combine(bounded(), state.weights, settings.server)
     if memory.is_needed(settings.training):
         # A wild update leaves no memory, so its client goes on from that of its last sound one.
